@@ -12,7 +12,7 @@ RUNTIME := .venv/runtime.stamp
 TOOLS := .venv/tools.stamp
 OWN_TARGET := tests/browser tests/clients tests/install
 
-.PHONY: run test lint format generate pins test-install test-clients test-browser chaos bench
+.PHONY: run test lint format generate pins test-slow test-install test-clients test-browser chaos bench
 
 run: $(RUNTIME)
 	@$(if $(findstring --postgres,$(ARGS)),,$(NEED) postgres)
@@ -20,7 +20,11 @@ run: $(RUNTIME)
 
 test: lint
 	@$(NEED) postgres pgbouncer ps curl openssl prometheus compose kubectl
-	$(BIN)/pytest -n $(WORKERS) $(OWN_TARGET:%=--ignore=%) $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) -m "not slow" $(OWN_TARGET:%=--ignore=%) $(ARGS)
+
+test-slow: $(TOOLS)
+	@$(NEED) postgres pgbouncer ps
+	$(BIN)/pytest -n 2 -m slow $(OWN_TARGET:%=--ignore=%) $(ARGS)
 
 lint: $(TOOLS)
 	$(BIN)/ruff check

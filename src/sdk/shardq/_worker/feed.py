@@ -5,18 +5,16 @@ and a request can be withdrawn without losing a delivery that is on its way.
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from queue import SimpleQueue
+from collections.abc import Callable, Sequence
 from typing import Any
-
-import grpc
 
 from shardq import _tracing, errors
 from shardq._client import Client
 from shardq._messages import build
 from shardq._task import Task
-from shardq._wire.connection import Router, pause_after
-from shardq._wire.methods import error_from, method_of
+from shardq._wire.connection import Connection, pause_after
+from shardq._wire.methods import method_of
+from shardq._wire.streams import Stream
 from shardq._worker.desk import Desk
 from shardq._worker.handler import log
 from shardq._worker.job import Job
@@ -55,7 +53,6 @@ class Feed:
             lease=desk.handler.lease,
             release_on_disconnect=True,
         )
-        self._outbox: SimpleQueue[PullRequest | None] = SimpleQueue()
         self._stream: Any = None
         self._unanswered = 0
         self._asked_at = 0.0
@@ -98,14 +95,12 @@ class Feed:
     def run(self) -> None:
         connection = self._client._session().connection
         while not self._closed:
-            router = connection.router
             try:
-                self._pull(router)
-            except grpc.RpcError as failure:
+                self._pull(connection)
+            except errors.Error as error:
                 if self._closed:
                     return
-                connection.pass_over(router)
-                self._back_off(error_from(failure, router.address))
+                self._back_off(error)
 
     def _back_off(self, error: errors.Error) -> None:
         # A worker that has never worked is set up wrongly; later, a token may be being replaced.
@@ -118,22 +113,19 @@ class Feed:
             self.desk.changed.wait_for(lambda: self._closed, pause_after(self._failures))
         self._failures += 1
 
-    def _pull(self, router: Router) -> None:
-        outbox = self._outbox = SimpleQueue()
-        requests: Iterator[PullRequest | None] = iter(outbox.get, None)
+    def _pull(self, connection: Connection) -> None:
         with self.desk.changed:
             if self._closed:
                 return
-            stream = self._stream = router.start(method_of(self._request), requests)
+            stream = self._stream = Stream(connection, method_of(self._request))
         try:
             while self._ask():
-                response = next(stream, None)
+                response = stream.receive()
                 if response is None:
                     return
                 self._receive(response.tasks)
         finally:
             stream.cancel()
-            outbox.put(None)
             with self.desk.changed:
                 self._unanswered = 0
 
@@ -157,7 +149,7 @@ class Feed:
     def _send(self, request: PullRequest) -> None:
         self._unanswered += 1
         self._asked_at = time.monotonic()
-        self._outbox.put(request)
+        self._stream.send(request)
 
     def _receive(self, delivered: Sequence[task_pb2.Task]) -> None:
         desk, messages = self.desk, list(delivered)
