@@ -1,6 +1,7 @@
 """Generate the Python stubs from protos/, or with --check fail if the committed ones differ."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -8,6 +9,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE_ROOTS = {"shardq": ROOT / "src/sdk", "shardq_cluster": ROOT / "src/cluster"}
+# The generator makes its output refuse any protobuf or grpcio older than itself, though older ones
+# run it. Our floors are in the pyproject.toml files, and `make test-versions` tests them.
+VERSION_CHECKS = re.compile(
+    r"^from google.protobuf import runtime_version .*?\n"
+    r"|^_runtime_version.ValidateProtobufRuntimeVersion\(.*?^\)\n"
+    r"|^GRPC_GENERATED_VERSION = .*?^    \)\n",
+    re.MULTILINE | re.DOTALL,
+)
 
 
 def generate() -> dict[Path, str]:
@@ -23,7 +32,10 @@ def generate() -> dict[Path, str]:
             command = [sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT / 'protos'}"]
             subprocess.run([*command, *flags, *files], check=True, env={**os.environ, "PATH": path})
         made = {file.relative_to(out): file.read_text("utf-8") for file in Path(out).rglob("*.py*")}
-    return {SOURCE_ROOTS[name.parts[0]] / name: text for name, text in made.items()}
+    return {
+        SOURCE_ROOTS[name.parts[0]] / name: VERSION_CHECKS.sub("", text)
+        for name, text in made.items()
+    }
 
 
 def main() -> None:
