@@ -9,7 +9,7 @@ import pytest
 import shardq
 from shardq import NewTask
 from shardq._wire.connection import Router
-from shardq._worker import feed
+from shardq._worker import puller
 from tests.support.waiting import eventually
 
 
@@ -170,7 +170,7 @@ def test_serve_runs_on_the_callers_loop_and_a_cancellation_finishes_its_tasks(cl
 
 
 def test_a_stream_that_stays_silent_is_replaced(client, worker, start, queue, monkeypatch, caplog):
-    monkeypatch.setattr(feed, "_SILENCE_SECONDS", 0)
+    monkeypatch.setattr(puller, "_SILENCE_SECONDS", 0)
     worker.handler(queue)(lambda task: "pong")
     start(worker)
     eventually(lambda: "is reconnecting" in caplog.text)

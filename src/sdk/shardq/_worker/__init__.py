@@ -1,1 +1,1 @@
-"""The worker: handlers, and the threads that feed them and keep their leases."""
+"""The worker: handlers, and the threads that pull their tasks and keep their leases."""

@@ -90,7 +90,7 @@ class Handler:
         with _tracing.processing([task._message for task in tasks]) as span:
             outcomes = await self._decode_and_call(tasks)
             for outcome in outcomes:
-                if isinstance(outcome, Fail | Retry) or is_accident(outcome):
+                if isinstance(outcome, Fail | Retry) or is_unexpected_error(outcome):
                     _tracing.record_failure(span, outcome)
                     break
             return outcomes
@@ -168,7 +168,7 @@ def _spread(returned: object, tasks: list[Task]) -> list[object]:
     return [Fail(mistake)] * len(tasks)
 
 
-def is_accident(outcome: object) -> TypeGuard[BaseException]:
+def is_unexpected_error(outcome: object) -> TypeGuard[BaseException]:
     return isinstance(outcome, BaseException) and not isinstance(outcome, Outcome)
 
 
@@ -190,5 +190,5 @@ def _log_failure(task: Task, outcome: Any, settlement: Settlement) -> None:
         task.queue,
         task.attempt,
         settlement.fail.error.rpartition("\n")[2],
-        exc_info=outcome if is_accident(outcome) else None,
+        exc_info=outcome if is_unexpected_error(outcome) else None,
     )

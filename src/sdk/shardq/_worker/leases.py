@@ -7,9 +7,9 @@ from functools import partial
 from shardq import errors
 from shardq._client import Client
 from shardq._task import Task
-from shardq._worker.desk import Desk
 from shardq._worker.handler import log
 from shardq._worker.settler import settle_once
+from shardq._worker.slots import HandlerSlots
 from shardq.v1 import task_pb2 as api
 
 # A broken stream cuts leases to 5 s, so they are extended this often however long they are.
@@ -21,9 +21,9 @@ _MOST_ROUNDS = 24
 
 class LeaseKeeper:
     def __init__(
-        self, desk: Desk, client: Client, submit: Callable[[Callable[[], None]], None]
+        self, slots: HandlerSlots, client: Client, submit: Callable[[Callable[[], None]], None]
     ) -> None:
-        self._desk = desk
+        self._slots = slots
         self._client = client
         self._submit = submit
         self._lengths: dict[str, float] = {}
@@ -33,7 +33,7 @@ class LeaseKeeper:
 
     def note(self, delivered: Sequence[api.Task]) -> None:
         """Learn each queue's lease, which the handler need not have named."""
-        handler = self._desk.handler
+        handler = self._slots.handler
         if handler.lease:
             self._lengths[""] = handler.lease
         else:
@@ -45,7 +45,7 @@ class LeaseKeeper:
         quarter = min(self._lengths.values()) / 4
         self._period = min(max(quarter, _SHORTEST_PERIOD_SECONDS), _LONGEST_PERIOD_SECONDS)
 
-    def hurry(self) -> None:
+    def extend_soon(self) -> None:
         self._last_round = 0
 
     def run_once(self) -> None:
@@ -55,7 +55,7 @@ class LeaseKeeper:
         self._last_round = now
         # Quick tasks end before they are old enough, and are never extended.
         old = now - self._period / 4
-        jobs = [job for job in self._desk.held.copy() if job.received_at < old]
+        jobs = [job for job in self._slots.held.copy() if job.received_at < old]
         if tasks := [task for job in jobs for task in job.tasks if not task.lease_lost]:
             self._rounds.add(now)
             self._submit(partial(self._extend, tasks, now))

@@ -4,58 +4,58 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from shardq._worker.feed import Feed
 from shardq._worker.handler import log
 from shardq._worker.job import Job
+from shardq._worker.puller import Puller
 
 # The longest that the worker stands still: first for others to end, then for the suspect.
-_PATIENCE_SECONDS = 10
+_MAX_PAUSE_SECONDS = 10
 
 
 class Quarantine:
     def __init__(self) -> None:
-        self._arrivals: deque[tuple[Feed, Job]] = deque()
-        self._present: tuple[Feed, Job] | None = None
+        self._arrivals: deque[tuple[Puller, Job]] = deque()
+        self._suspect: tuple[Puller, Job] | None = None
         self._begun = False
-        self._give_up = 0.0
+        self._deadline = 0.0
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._present or self._arrivals)
+        return bool(self._suspect or self._arrivals)
 
-    def admit(self, feed: Feed, job: Job) -> None:
-        feed.pause()
-        self._arrivals.append((feed, job))
+    def admit(self, puller: Puller, job: Job) -> None:
+        puller.pause()
+        self._arrivals.append((puller, job))
 
-    def run_once(self, feeds: Sequence[Feed], *, stopping: bool) -> None:
+    def run_once(self, pullers: Sequence[Puller], *, stopping: bool) -> None:
         while self._arrivals:
-            feed, job = self._arrivals.popleft()
-            if self._present:
-                feed.desk.release([job])
+            puller, job = self._arrivals.popleft()
+            if self._suspect:
+                puller.slots.release([job])
             else:
-                self._clear_the_floor(feeds, feed, job)
-            feed.resume()
-        if not self._present:
+                self._isolate(pullers, puller, job)
+            puller.resume()
+        if not self._suspect:
             return
-        feed, job = self._present
-        late = time.monotonic() > self._give_up
+        puller, job = self._suspect
+        late = time.monotonic() > self._deadline
         if self._begun:
-            if late or job not in feed.desk.held:
-                self._present = None
-                for each in feeds:
+            if late or job not in puller.slots.held:
+                self._suspect = None
+                for each in pullers:
                     each.resume()
         elif stopping:
             self._begun = True
-            feed.desk.release([job])
-        elif late or all(each.is_quiet(but_for=job) for each in feeds):
-            self._begun, self._give_up = True, time.monotonic() + _PATIENCE_SECONDS
-            feed.desk.line_up([job])
-            feed.runner.wake()
+            puller.slots.release([job])
+        elif late or all(each.is_idle(except_for=job) for each in pullers):
+            self._begun, self._deadline = True, time.monotonic() + _MAX_PAUSE_SECONDS
+            puller.slots.make_ready([job])
+            puller.runner.wake()
 
-    def _clear_the_floor(self, feeds: Sequence[Feed], feed: Feed, job: Job) -> None:
+    def _isolate(self, pullers: Sequence[Puller], puller: Puller, job: Job) -> None:
         task = job.tasks[0]
         log.warning("task %r in %s outlived its last worker; it runs alone", task.key, task.queue)
-        self._present, self._begun = (feed, job), False
-        self._give_up = time.monotonic() + _PATIENCE_SECONDS
-        for each in feeds:
+        self._suspect, self._begun = (puller, job), False
+        self._deadline = time.monotonic() + _MAX_PAUSE_SECONDS
+        for each in pullers:
             each.pause()

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Protocol
 
 from shardq._wire.transports import finish
-from shardq._worker.desk import Desk
+from shardq._worker.slots import HandlerSlots
 
 
 class Runner(Protocol):
@@ -26,59 +26,59 @@ class Runner(Protocol):
 class ThreadRunner:
     """Each thread that begins a job wakes or starts one more, unless one is already on its way."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, slots: HandlerSlots) -> None:
+        self._slots = slots
         self._lock = threading.Lock()
-        self._summons = threading.Semaphore(0)
+        self._wakeups = threading.Semaphore(0)
         self._awake = 0
         self._asleep = 0
-        self._summoned = False
+        self._waking = False
         self._closed = False
 
     def wake(self) -> None:
         with self._lock:
-            if self._summoned or self._closed or self._awake >= self._most_awake():
+            if self._waking or self._closed or self._awake >= self._most_awake():
                 return
-            self._summoned = True
+            self._waking = True
             self._awake += 1
             if self._asleep:
                 self._asleep -= 1
-                self._summons.release()
+                self._wakeups.release()
                 return
-        name = f"shardq: {self._desk.handler.name}"
+        name = f"shardq: {self._slots.handler.name}"
         threading.Thread(target=self._work, name=name, daemon=True).start()
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            self._summons.release(self._asleep + 1)
+            self._wakeups.release(self._asleep + 1)
 
     def _most_awake(self) -> int:
-        return self._desk.spare_calls() + self._desk.overrunning
+        return self._slots.call_limit() + self._slots.overrunning
 
     def _work(self) -> None:
-        desk = self._desk
+        slots = self._slots
         while not self._closed:
             with self._lock:
-                self._summoned = False
+                self._waking = False
             self._drain()
             with self._lock:
                 self._awake -= 1
                 self._asleep += 1
             # A job that came after our last look may have found every thread awake.
-            if desk.waiting:
+            if slots.waiting:
                 self.wake()
-            self._summons.acquire()
+            self._wakeups.acquire()
 
     def _drain(self) -> None:
-        desk = self._desk
-        perform, concurrency = desk.handler.perform, desk.handler.concurrency
-        while self._has_place(concurrency) and (job := desk.begin_next()):
-            if not self._summoned and desk.waiting:
+        slots = self._slots
+        perform, concurrency = slots.handler.perform, slots.handler.concurrency
+        while self._has_slot(concurrency) and (job := slots.begin_next()):
+            if not self._waking and slots.waiting:
                 self.wake()
-            desk.end(job, finish(perform(job.tasks, job.traced)))
+            slots.end(job, finish(perform(job.tasks, job.traced)))
 
-    def _has_place(self, concurrency: int) -> bool:
+    def _has_slot(self, concurrency: int) -> bool:
         """False for a thread that is back from an overrun and has been replaced."""
         return self._awake <= concurrency or self._awake <= self._most_awake()
 
@@ -86,12 +86,12 @@ class ThreadRunner:
 class LoopRunner:
     """A task for each job, so that it has its own context and can be cancelled alone."""
 
-    def __init__(self, desk: Desk, loop: asyncio.AbstractEventLoop) -> None:
-        self._desk = desk
+    def __init__(self, slots: HandlerSlots, loop: asyncio.AbstractEventLoop) -> None:
+        self._slots = slots
         self._loop = loop
         self._context = contextvars.copy_context()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._name = f"shardq: {desk.handler.name}"
+        self._name = f"shardq: {slots.handler.name}"
 
     def wake(self) -> None:
         self._on_loop(self._fill)
@@ -104,9 +104,9 @@ class LoopRunner:
             self._loop.call_soon_threadsafe(callback)
 
     def _fill(self) -> None:
-        desk = self._desk
-        places = desk.spare_calls() + desk.overrunning - len(self._tasks)
-        for _ in range(min(places, desk.waiting)):
+        slots = self._slots
+        free = slots.call_limit() + slots.overrunning - len(self._tasks)
+        for _ in range(min(free, slots.waiting)):
             self._spawn()
 
     def _spawn(self) -> None:
@@ -115,11 +115,11 @@ class LoopRunner:
 
     async def _work(self) -> None:
         # The job begins only now, so that one behind a blocked loop can still be released.
-        desk, task = self._desk, asyncio.current_task()
+        slots, task = self._slots, asyncio.current_task()
         assert task
-        if job := desk.begin_next():
+        if job := slots.begin_next():
             job.interrupt = partial(self._on_loop, task.cancel)
-            desk.end(job, await desk.handler.perform(job.tasks, job.traced))
+            slots.end(job, await slots.handler.perform(job.tasks, job.traced))
         self._tasks.discard(task)
-        if desk.waiting and len(self._tasks) < desk.spare_calls() + desk.overrunning:
+        if slots.waiting and len(self._tasks) < slots.call_limit() + slots.overrunning:
             self._spawn()

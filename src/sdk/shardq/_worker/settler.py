@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
 from shardq import errors
 from shardq._api.consuming import in_batches, substitutes_for_rejected
@@ -20,10 +20,13 @@ from shardq.v1.task_pb2 import (
 )
 from shardq.v1.task_service_pb2 import SettleRequest
 
-if TYPE_CHECKING:
-    from shardq._worker.desk import Desk
 
-Entry: TypeAlias = tuple["Desk", Job, list[Settlement]]
+class JobOwner(Protocol):
+    def on_settled(self, ended: list[tuple[Job, list[Settlement]]], *, answered: bool) -> None:
+        """Called after each try at sending these jobs' settlements."""
+
+
+Entry: TypeAlias = tuple[JobOwner, Job, list[Settlement]]
 
 # Long enough for a router to wait out a shard that is away, and say so.
 ATTEMPT_SECONDS = 15
@@ -40,9 +43,9 @@ class Settler:
         self._unanswered: list[Entry] = []
         self._repeating = False
 
-    def add(self, desk: "Desk", job: Job, settlements: list[Settlement]) -> None:
+    def add(self, owner: JobOwner, job: Job, settlements: list[Settlement]) -> None:
         with self._lock:
-            self._open.append((desk, job, settlements))
+            self._open.append((owner, job, settlements))
             first = len(self._open) == 1
         if first:
             self._submit(self._send_open)
@@ -80,11 +83,11 @@ class Settler:
         else:
             if stale and not repeated:
                 log.warning("%d tasks lost their leases before they were settled", stale)
-        by_desk = defaultdict(list)
-        for desk, job, settlements in entries:
-            by_desk[desk].append((job, settlements))
-        for desk, ended in by_desk.items():
-            desk.vacate(ended, answered=answered)
+        by_owner = defaultdict(list)
+        for owner, job, settlements in entries:
+            by_owner[owner].append((job, settlements))
+        for owner, ended in by_owner.items():
+            owner.on_settled(ended, answered=answered)
         if not answered:
             with self._lock:
                 self._unanswered += entries
@@ -98,7 +101,7 @@ class Settler:
         return [result.outcome for result in results].count(SETTLE_OUTCOME_STALE)
 
     def _ask(self, settlements: list[Settlement]) -> list[SettleResult]:
-        """A request that is refused as a whole is halved until the culprit stands alone."""
+        """A request that is refused as a whole is halved until the refused settlement is alone."""
         try:
             return settle_once(self._client, settlements)
         except _REFUSALS as refusal:

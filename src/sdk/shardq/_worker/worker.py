@@ -130,13 +130,13 @@ class Worker:
 
     async def _work(self, client: Client) -> None:
         # Programs that only enqueue do not pay for importing this.
-        from shardq._worker.shift import Shift
+        from shardq._worker.run import WorkerRun
 
         loop = asyncio.get_running_loop()
-        shift = Shift(self._handlers, client, self._grace, loop, self._stops)
+        run = WorkerRun(self._handlers, client, self._grace, loop, self._stops)
         queues = [queue for handler in self._handlers for queue in handler.queues]
         log.info("working on %s%s", ", ".join(queues[:20]), ", ..." if queues[20:] else "")
-        ended = asyncio.wrap_future(_in_thread(shift.run))
+        ended = asyncio.wrap_future(_in_thread(run.run))
         try:
             await asyncio.shield(ended)
         except asyncio.CancelledError:
@@ -180,7 +180,7 @@ async def run_hooks(hooks: Iterable[Callable[[], object]]) -> None:
 
 def _in_thread(work: Callable[[], None]) -> Future[None]:
     """Not the loop's executor, which handlers may have filled."""
-    executor = ThreadPoolExecutor(1, "shardq: supervise")
+    executor = ThreadPoolExecutor(1, "shardq: main loop")
     try:
         return executor.submit(work)
     finally:

@@ -17,7 +17,7 @@ from shardq._new_task import new_key
 from shardq._task import Task
 from shardq._times import Span, to_duration
 from shardq._wire.transports import finish
-from shardq._worker.handler import Handler, is_accident, settlements_for
+from shardq._worker.handler import Handler, is_unexpected_error, settlements_for
 from shardq._worker.worker import Worker
 from shardq.errors import NotFound
 from shardq.v1 import task_pb2
@@ -98,7 +98,7 @@ class Kit:
         for follow_up in follow_ups:
             follow_up.key = follow_up.key or new_key()
         results = await self.client._settle_or_fail(settlements)
-        for outcome in filter(is_accident, outcomes):
+        for outcome in filter(is_unexpected_error, outcomes):
             # KeyboardInterrupt, and pytest's own outcomes, are for the test in any case.
             if raise_errors or not isinstance(outcome, Exception):
                 raise outcome

@@ -15,11 +15,11 @@ from shardq._task import Task
 from shardq._wire.connection import Connection, pause_after
 from shardq._wire.methods import method_of
 from shardq._wire.streams import Stream
-from shardq._worker.desk import Desk
 from shardq._worker.handler import log
 from shardq._worker.job import Job
 from shardq._worker.leases import LeaseKeeper
 from shardq._worker.runners import Runner
+from shardq._worker.slots import HandlerSlots
 from shardq.limits import MAX_BATCH
 from shardq.v1 import task_pb2
 from shardq.v1.task_service_pb2 import PullRequest
@@ -27,30 +27,30 @@ from shardq.v1.task_service_pb2 import PullRequest
 _WAIT_SECONDS = 10
 _SILENCE_SECONDS = 3 * _WAIT_SECONDS
 _WITHDRAWAL = PullRequest(max_tasks=0)
-_MISTAKES = (errors.InvalidArgument, errors.Unauthenticated, errors.PermissionDenied)
+_CONFIGURATION_ERRORS = (errors.InvalidArgument, errors.Unauthenticated, errors.PermissionDenied)
 
 
-class Feed:
-    """`desk.changed` guards its state."""
+class Puller:
+    """`slots.changed` guards its state."""
 
     def __init__(
         self,
-        desk: Desk,
+        slots: HandlerSlots,
         runner: Runner,
         leases: LeaseKeeper,
         client: Client,
-        run_alone: Callable[["Feed", Job], None],
+        run_alone: Callable[["Puller", Job], None],
     ) -> None:
-        self.desk = desk
+        self.slots = slots
         self.runner = runner
         self.leases = leases
         self._client = client
         self._run_alone = run_alone
         self._request = build(
             PullRequest,
-            queues=desk.handler.queues,
+            queues=slots.handler.queues,
             wait=_WAIT_SECONDS,
-            lease=desk.handler.lease,
+            lease=slots.handler.lease,
             release_on_disconnect=True,
         )
         self._stream: Any = None
@@ -64,33 +64,33 @@ class Feed:
 
     def pause(self) -> None:
         """Take no more, and hand back what has not begun. Pauses nest."""
-        with self.desk.changed:
+        with self.slots.changed:
             self._pauses += 1
             if self._unanswered == 1:
                 self._send(_WITHDRAWAL)
-        self.desk.release_waiting()
+        self.slots.release_waiting()
 
     def resume(self) -> None:
-        with self.desk.changed:
+        with self.slots.changed:
             self._pauses -= 1
-            self.desk.changed.notify_all()
+            self.slots.changed.notify_all()
 
-    def is_quiet(self, but_for: Job | None = None) -> bool:
-        with self.desk.changed:
-            return not self._unanswered and self.desk.held <= {but_for}
+    def is_idle(self, except_for: Job | None = None) -> bool:
+        with self.slots.changed:
+            return not self._unanswered and self.slots.held <= {except_for}
 
-    def hang_up_if_ignored(self) -> None:
+    def reconnect_if_silent(self) -> None:
         """A stuck router, or a proxy before a dead one, still answers pings."""
-        with self.desk.changed:
+        with self.slots.changed:
             if self._unanswered and time.monotonic() - self._asked_at > _SILENCE_SECONDS:
                 self._stream.cancel()
 
     def close(self) -> None:
-        with self.desk.changed:
+        with self.slots.changed:
             self._closed = True
             if self._stream:
                 self._stream.cancel()
-            self.desk.changed.notify_all()
+            self.slots.changed.notify_all()
 
     def run(self) -> None:
         connection = self._client._session().connection
@@ -104,17 +104,17 @@ class Feed:
 
     def _back_off(self, error: errors.Error) -> None:
         # A worker that has never worked is set up wrongly; later, a token may be being replaced.
-        if isinstance(error, _MISTAKES) and not self._ever_answered:
+        if isinstance(error, _CONFIGURATION_ERRORS) and not self._ever_answered:
             raise error from None
         if not self._failures % 60:
-            log.warning("%s is reconnecting: %s", self.desk.handler.name, error)
-        self.leases.hurry()
-        with self.desk.changed:
-            self.desk.changed.wait_for(lambda: self._closed, pause_after(self._failures))
+            log.warning("%s is reconnecting: %s", self.slots.handler.name, error)
+        self.leases.extend_soon()
+        with self.slots.changed:
+            self.slots.changed.wait_for(lambda: self._closed, pause_after(self._failures))
         self._failures += 1
 
     def _pull(self, connection: Connection) -> None:
-        with self.desk.changed:
+        with self.slots.changed:
             if self._closed:
                 return
             stream = self._stream = Stream(connection, method_of(self._request))
@@ -126,16 +126,16 @@ class Feed:
                 self._receive(response.tasks)
         finally:
             stream.cancel()
-            with self.desk.changed:
+            with self.slots.changed:
                 self._unanswered = 0
 
     def _ask(self) -> bool:
-        """Returns when a request is out, or False when the feed is closed."""
-        desk = self.desk
-        with desk.changed:
+        """Returns when a request is out, or False when the puller is closed."""
+        slots = self.slots
+        with slots.changed:
             while not self._unanswered and not self._closed:
-                if self._pauses or (room := desk.room()) <= 0:
-                    desk.changed.wait()
+                if self._pauses or (room := slots.room()) <= 0:
+                    slots.changed.wait()
                     continue
                 request = PullRequest()
                 request.CopyFrom(self._request)
@@ -152,32 +152,32 @@ class Feed:
         self._stream.send(request)
 
     def _receive(self, delivered: Sequence[task_pb2.Task]) -> None:
-        desk, messages = self.desk, list(delivered)
+        slots, messages = self.slots, list(delivered)
         if self._failures:
-            log.info("%s is connected", desk.handler.name)
+            log.info("%s is connected", slots.handler.name)
         self._failures, self._ever_answered = 0, True
         suspect = next((each for each in messages if each.lease_lapsed and _is_suspect(each)), None)
         jobs = self._as_jobs([each for each in messages if each is not suspect])
         alone = self._as_jobs([suspect] if suspect else [])
         if messages:
             self.leases.note(messages)
-        with desk.changed:
-            desk.hold(jobs + alone)
+        with slots.changed:
+            slots.hold(jobs + alone)
             self._unanswered -= 1
             if self._pauses:
-                desk.release(jobs + alone)
+                slots.release(jobs + alone)
             elif alone:
-                # Its fellows are likely suspects too, so asking for many would only churn.
+                # The tasks delivered with it are likely suspects too, so ask for one at a time.
                 self._most = 1
-                desk.release(jobs)
+                slots.release(jobs)
                 self._run_alone(self, alone[0])
             elif jobs:
                 self._most = min(2 * self._most, MAX_BATCH)
-                desk.line_up(jobs)
+                slots.make_ready(jobs)
                 self.runner.wake()
 
     def _as_jobs(self, messages: list[task_pb2.Task]) -> list[Job]:
-        decoder, size = self.desk.handler.decoder, self.desk.size
+        decoder, size = self.slots.handler.decoder, self.slots.size
         now, traced = time.monotonic(), _tracing.is_on()
         tasks = [Task(message, decoder) for message in messages]
         return [Job(tasks[at : at + size], now, traced) for at in range(0, len(tasks), size)]
