@@ -1,22 +1,5 @@
-"""How a command ends. Scripts rely on these numbers."""
+"""How a command ends. The SDK defines it, for `shardq worker`."""
 
-from enum import IntEnum
+from shardq._command.exits import Exit, Failure
 
-import click
-
-
-class Exit(IntEnum):
-    FAILED = 1
-    USAGE = 2
-    NOT_FOUND = 3
-    UNAVAILABLE = 4
-    TIMED_OUT = 5
-    # As shells report SIGINT and SIGPIPE.
-    INTERRUPTED = 130
-    CLOSED_PIPE = 141
-
-
-class Failure(click.ClickException):
-    def __init__(self, message: str, status: Exit = Exit.FAILED) -> None:
-        super().__init__(message)
-        self.exit_code = int(status)  # type: ignore[misc]
+__all__ = ["Exit", "Failure"]

@@ -1,15 +1,11 @@
 """The `shardq` command. A command's module is imported when it is run, so each starts fast."""
 
-import io
-import os
-import sys
 from importlib import import_module
-from typing import Any
 
 import click
 
-from shardq_cli.exits import Exit
-from shardq_cli.showing.text import inert_lines, suggestion
+from shardq._command.root import RootGroup
+from shardq_cli.showing.text import suggestion
 
 # For each heading of --help: the commands, by the module that defines them.
 _SECTIONS = {
@@ -34,7 +30,7 @@ _MODULES = {
 }
 
 
-class _Root(click.Group):
+class _Root(RootGroup):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -56,22 +52,6 @@ class _Root(click.Group):
                 formatter.write_dl(
                     [(name.ljust(width), _load(name).get_short_help_str(100)) for name in names]
                 )
-
-    def invoke(self, ctx: click.Context) -> Any:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
-        try:
-            return super().invoke(ctx)
-        except click.ClickException as error:
-            error.message = "\n".join(inert_lines(error.message))  # type: ignore[misc]
-            raise
-        except KeyboardInterrupt:
-            click.echo(err=True)
-            ctx.exit(Exit.INTERRUPTED)
-        except BrokenPipeError:
-            # Python flushes standard output on its way out, which would fail again.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(Exit.CLOSED_PIPE)
 
 
 def _load(name: str) -> click.Command:

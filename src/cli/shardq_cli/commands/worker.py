@@ -1,47 +1,5 @@
-"""`shardq worker`: run a Python module's Worker."""
+"""`shardq worker`, which the SDK defines so that the client package has it too."""
 
-import os
+from shardq._command.worker import worker
 
-import click
-
-from shardq_cli.exits import Exit, Failure
-
-
-@click.command()
-@click.argument("app", metavar="MODULE[:NAME]")
-@click.option(
-    "--processes",
-    default=1,
-    metavar="N",
-    type=click.IntRange(1, 256),
-    help="Run this many copies, and replace any that dies.",
-)
-@click.option(
-    "--metrics",
-    metavar="ADDR",
-    help="Serve Prometheus metrics, as in 127.0.0.1:9464. Further copies take the next ports.",
-)
-@click.option("--target", metavar="ADDRS", help="Sets SHARDQ_TARGET for the module.")
-@click.pass_context
-def worker(
-    context: click.Context, app: str, processes: int, metrics: str | None, target: str | None
-) -> None:
-    """Run the shardq.Worker called NAME (default: worker) in a Python module.
-
-    SIGTERM or Ctrl-C finishes running tasks, hands back the rest and exits 0. A second signal
-    hands back the running ones too.
-    """
-    from shardq_cli.working.process import work
-    from shardq_cli.working.supervisor import Supervisor
-    from shardq_cluster.config import split_address
-
-    if target := target or context.find_root().params.get("target"):
-        os.environ["SHARDQ_TARGET"] = target
-    try:
-        address = split_address(metrics) if metrics else None
-    except ValueError as error:
-        raise Failure(f"The --metrics address {metrics!r} {error}.", Exit.USAGE) from None
-    if processes == 1:
-        work(app, address)
-    else:
-        context.exit(Supervisor(app, processes, address).run())
+__all__ = ["worker"]

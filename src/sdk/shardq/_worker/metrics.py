@@ -1,4 +1,4 @@
-"""A worker's metrics. HandlerSlots count in plain numbers, which instruments read when collected."""
+"""A worker's metrics. Slots count in plain numbers, which instruments read when collected."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -5,13 +5,12 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from queue import Empty, SimpleQueue
 
 from shardq._client import Client
 from shardq._worker.handler import Handler, log
 from shardq._worker.leases import LeaseKeeper
-from shardq._worker.metrics import watching
 from shardq._worker.puller import Puller
 from shardq._worker.quarantine import Quarantine
 from shardq._worker.rpc_pool import RpcPool
@@ -23,6 +22,15 @@ _TICK_SECONDS = 0.1
 _QUICK_TICK_SECONDS = 0.005
 # How long a stopping worker keeps trying to report finished work to a cluster that is away.
 _FINAL_SETTLE_SECONDS = 15
+
+
+def _reporting_metrics(all_slots: Sequence[HandlerSlots]) -> AbstractContextManager[None]:
+    """OpenTelemetry is optional."""
+    try:
+        from shardq._worker.metrics import watching
+    except ModuleNotFoundError:
+        return nullcontext()
+    return watching(all_slots)
 
 
 class WorkerRun:
@@ -51,7 +59,7 @@ class WorkerRun:
     def run(self) -> None:
         """Blocks until the worker has stopped."""
         try:
-            with watching([puller.slots for puller in self._pullers]):
+            with _reporting_metrics([puller.slots for puller in self._pullers]):
                 for puller in self._pullers:
                     self._spawn(f"pull for {puller.slots.handler.name}", puller.run)
                 while (abandon := self._tick(stopping=False)) is None:

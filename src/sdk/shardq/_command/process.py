@@ -10,9 +10,9 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 
 import shardq
-from shardq_cli.exits import Exit, Failure
-from shardq_cli.working.exporting import Address, exporting
-from shardq_cluster.logs import configure_logging
+from shardq._command.exits import Exit, Failure
+from shardq._command.exporting import Address, exporting
+from shardq._logs import configure_logging
 
 
 def work(app: str, metrics: Address | None, supervisor: Connection | None = None) -> None:

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from shardq_cli.exits import Exit, Failure
+from shardq._command.exits import Exit, Failure
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.metrics.export import MetricReader
@@ -20,10 +20,18 @@ _LAST_PUSH_MILLISECONDS = 2000
 @contextmanager
 def exporting(scraped_at: Address | None) -> Iterator[None]:
     with ExitStack() as providers:
-        if _pushes("TRACES"):
-            _provide_traces(providers)
-        if scraped_at or _pushes("METRICS"):
-            _provide_metrics(providers, scraped_at)
+        try:
+            if _pushes("TRACES"):
+                _provide_traces(providers)
+            if scraped_at or _pushes("METRICS"):
+                _provide_metrics(providers, scraped_at)
+        except ModuleNotFoundError as error:
+            raise Failure(
+                f"Exporting telemetry needs the module {error.name!r}. Install opentelemetry-sdk, "
+                "with opentelemetry-exporter-prometheus for --metrics and "
+                "opentelemetry-exporter-otlp for an OTLP endpoint.",
+                Exit.USAGE,
+            ) from None
         yield
 
 

@@ -8,9 +8,9 @@ from multiprocessing.connection import wait
 
 import click
 
-from shardq_cli.exits import Exit
-from shardq_cli.working.exporting import Address
-from shardq_cli.working.process import work_as_child
+from shardq._command.exits import Exit
+from shardq._command.exporting import Address
+from shardq._command.process import work_as_child
 
 # gRPC does not survive every fork.
 _SPAWN = multiprocessing.get_context("spawn")

@@ -1,1 +1,0 @@
-"""What `shardq worker` is made of."""

@@ -1,0 +1,16 @@
+"""The `shardq` command of the client package, which offers only `shardq worker`."""
+
+import click
+
+from shardq._command.root import RootGroup
+from shardq._command.worker import worker as worker_command
+
+
+@click.group(
+    cls=RootGroup,
+    commands=[worker_command],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.option("--target", metavar="ADDRS", help="The routers.")
+def main(target: str | None) -> None:
+    """Run shardq workers. The other commands come with the full package, shardq."""

@@ -1,0 +1,22 @@
+"""How a command ends. Scripts rely on these numbers."""
+
+from enum import IntEnum
+
+import click
+
+
+class Exit(IntEnum):
+    FAILED = 1
+    USAGE = 2
+    NOT_FOUND = 3
+    UNAVAILABLE = 4
+    TIMED_OUT = 5
+    # As shells report SIGINT and SIGPIPE.
+    INTERRUPTED = 130
+    CLOSED_PIPE = 141
+
+
+class Failure(click.ClickException):
+    def __init__(self, message: str, status: Exit = Exit.FAILED) -> None:
+        super().__init__(message)
+        self.exit_code = int(status)  # type: ignore[misc]
