@@ -18,8 +18,8 @@ from benchmarks.stage import cpu_seconds
 from shardq.v1.task_pb2 import NewTask
 from shardq.v1.task_service_pb2 import AwaitRequest
 from shardq.v1.task_service_pb2_grpc import TaskServiceStub
-from shardq_cluster.identity import slot_for
-from shardq_cluster.placement import wanted_owners
+from shardq_cluster.config.placement import wanted_owners
+from shardq_cluster.format.identity import slot_for
 from tests.support.cluster import free_address
 from tests.support.stubs import Drain, seconds, settlement
 from tests.support.waiting import eventually

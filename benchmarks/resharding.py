@@ -9,9 +9,9 @@ from statistics import median, quantiles
 import click
 
 from shardq_cli.local.postgres import PrivatePostgres
-from tests.failover.takeover import serving_again, with_standby
-from tests.resharding import journey
-from tests.resharding.traffic import Traffic
+from tests.broker.features.moves import journey
+from tests.broker.features.moves.traffic import Traffic
+from tests.broker.process.takeover import serving_again, with_standby
 from tests.support.cluster import Cluster
 from tests.support.waiting import eventually
 

@@ -11,9 +11,9 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from shardq.v1 import admin_service_pb2, chain_service_pb2, task_service_pb2
 from shardq.v1.admin_service_pb2_grpc import AdminServiceStub
 from shardq.v1.task_service_pb2_grpc import TaskServiceStub
-from shardq_cluster.tokens import digest_of, new_token
+from shardq_cluster.security.tokens import digest_of, new_token
 from tests.access.certificates import Authority
-from tests.http.client import Http
+from tests.router.http.client import Http
 from tests.support.cluster import Cluster
 from tests.support.stubs import TIMEOUT, Stubs
 from tests.support.waiting import eventually

@@ -1,7 +1,7 @@
 import pytest
 
-from shardq_cluster.config import load_config
-from shardq_cluster.config_watcher import ConfigWatcher
+from shardq_cluster.config.file import load_config
+from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.errors import Refused
 from tests.access.certificates import Authority, openssl
 from tests.access.files import MINIMAL, TLS, write

@@ -9,7 +9,7 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message_factory import GetMessageClass
 
-from shardq_cluster.config_watcher import ConfigWatcher
+from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_router.access.rules import RULES
 from shardq_router.http.app import build_app
 from shardq_router.http.console.routes import PAGES

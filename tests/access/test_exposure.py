@@ -1,6 +1,6 @@
 import pytest
 
-from shardq_cluster.config_watcher import ConfigWatcher
+from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.errors import Refused
 from shardq_router.access.exposure import check_exposure
 from tests.access.certificates import Authority

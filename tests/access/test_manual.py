@@ -5,10 +5,10 @@ import sys
 import tomllib
 from pathlib import Path
 
-from shardq_cluster.config import Config
+from shardq_cluster.config.file import Config
 from tests.access.secured import NODE_SECRET, Caller, is_serving, tls_channel, tls_context
-from tests.http.client import Http, finish
-from tests.http.examples import DOCS, blocks
+from tests.router.http.client import Http, finish
+from tests.router.http.examples import DOCS, blocks
 from tests.support.cluster import run_shardq
 from tests.support.waiting import eventually
 

@@ -3,10 +3,10 @@ import signal
 
 import pytest
 
-from shardq_cluster import config_watcher
-from shardq_cluster.config_watcher import ConfigWatcher
+from shardq_cluster.config import watcher as config_watcher
+from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.errors import ApiError
-from shardq_cluster.keyring import Keyring
+from shardq_cluster.security.keyring import Keyring
 from tests.access.certificates import Authority
 from tests.access.files import MINIMAL, OPEN, SECRET, TLS, write
 from tests.access.secured import token_table

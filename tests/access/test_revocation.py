@@ -1,5 +1,5 @@
 from shardq.v1.task_service_pb2 import AwaitRequest
-from tests.http.client import finish
+from tests.router.http.client import finish
 from tests.support.stubs import fails_with
 from tests.support.waiting import eventually
 

@@ -5,13 +5,13 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from shardq_cluster.config_watcher import ConfigWatcher
-from shardq_cluster.process import Tasks
-from shardq_cluster.topology import Topology
+from shardq_cluster.config.watcher import ConfigWatcher
+from shardq_cluster.link.topology import Topology
+from shardq_cluster.process.tasks import Tasks
 from shardq_cluster.v1.link_pb2 import ConnectRequest, ConnectResponse, Hello
 from tests.access.certificates import Authority
 from tests.access.secured import NODE_SECRET, Caller, tls_channel, tls_context
-from tests.http.client import Http
+from tests.router.http.client import Http
 from tests.support.stubs import Stubs, fails_with
 from tests.support.waiting import eventually
 

@@ -4,9 +4,9 @@ import pytest
 from click.testing import CliRunner
 
 from shardq_cli.main import main
-from shardq_cluster.config_watcher import ConfigWatcher
-from shardq_cluster.keyring import Keyring
-from shardq_cluster.principal import Scope
+from shardq_cluster.config.watcher import ConfigWatcher
+from shardq_cluster.security.keyring import Keyring
+from shardq_cluster.security.principal import Scope
 from tests.access.files import MINIMAL
 
 

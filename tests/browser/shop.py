@@ -3,7 +3,7 @@
 import json
 
 from shardq.v1.task_pb2 import NewTask
-from tests.console.scenes import kill
+from tests.router.console.scenes import kill
 from tests.support.stubs import seconds, settlement
 
 STEPS = {

@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from tests.console.scenes import HTML, failed_chain, kill, require_tokens
+from tests.router.console.scenes import HTML, failed_chain, kill, require_tokens
 
 
 def test_a_failed_chain_is_found_rerun_and_seen_to_finish(api, queue, page):

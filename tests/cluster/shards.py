@@ -5,8 +5,8 @@ from itertools import count, islice
 
 import psycopg
 
-from shardq_cluster.identity import slot_for
-from shardq_cluster.placement import wanted_owners
+from shardq_cluster.config.placement import wanted_owners
+from shardq_cluster.format.identity import slot_for
 from tests.support.waiting import eventually
 
 

@@ -2,7 +2,7 @@
 
 import time
 
-from shardq_cluster.times import SECOND, duration, timestamp, wall_clock
+from shardq_cluster.format.times import SECOND, duration, timestamp, wall_clock
 from tests.support.stubs import seconds
 
 YEAR = 365 * 86_400

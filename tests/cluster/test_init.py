@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from shardq_broker.founding import found_cluster
-from shardq_cluster.config import load_config
+from shardq_broker.process.bootstrap import found_cluster
+from shardq_cluster.config.file import load_config
 from shardq_cluster.errors import Refused
 from tests.support.postgres import query
 

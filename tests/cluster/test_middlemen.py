@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from shardq_cli.local.child import Child
-from shardq_cluster.config import split_address
+from shardq_cluster.config.file import split_address
 from tests.support.cluster import free_address, run_shardq
 from tests.support.proxy import Proxy
 from tests.support.stubs import Stubs, seconds

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from shardq_cluster import shard_client
 from shardq_cluster.errors import Unreachable
+from shardq_cluster.link import shard_client
 from shardq_cluster.v1.link_pb2 import Reply, Request
 
 AWAY, ANSWER = Reply(again=True), Reply(count=1)

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from shardq_cli.commands import serve
-from shardq_cluster.config import parse_config
+from shardq_cluster.config.file import parse_config
 from tests.deploy.programs import DEPLOY, ROOT, run
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from shardq_broker.engine.slots import Phase, Slot
+from shardq_broker.core.slots import Phase, Slot
 from shardq_cli.local.layout import shards_in_use
 
 

@@ -5,8 +5,8 @@ from hashlib import sha256
 import pytest
 
 from shardq.v1.task_pb2 import Task
-from shardq_cluster.identity import identity_of, slot_for
-from shardq_cluster.placement import wanted_owners
+from shardq_cluster.config.placement import wanted_owners
+from shardq_cluster.format.identity import identity_of, slot_for
 
 
 # CRC-32's published check value for "123456789" is 0xCBF43926.

@@ -6,7 +6,7 @@ import sys
 import psycopg
 import pytest
 
-from shardq_cluster.logs import JsonFormatter, PlainFormatter
+from shardq._logs import JsonFormatter, PlainFormatter
 from tests.support.stubs import fails_with
 
 
@@ -45,7 +45,8 @@ def test_a_traceback_leaves_out_the_row_that_postgres_quotes(postgres):
 
 def test_a_crash_is_one_json_line_that_names_its_task():
     program = """
-from shardq_cluster.process import Tasks, run_server
+from shardq_cluster.process.server import run_server
+from shardq_cluster.process.tasks import Tasks
 async def fail():
     raise KeyError(7)
 async def serve(stop):

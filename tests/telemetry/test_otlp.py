@@ -62,7 +62,7 @@ def test_the_variables_choose_the_protocol_or_switch_metrics_off(
 
 
 def test_no_exporter_is_imported_at_the_start():
-    program = "import sys, shardq_broker.node, shardq_router.node; print(*sys.modules)"
+    program = "import sys, shardq_broker.process.node, shardq_router.node; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert "shardq_broker.metrics.broker" in modules
+    assert "shardq_broker.process.metrics" in modules
     assert not {"opentelemetry.sdk.metrics", "prometheus_client"} & set(modules)

@@ -1,8 +1,8 @@
 from datetime import timedelta
 
 from shardq.v1.admin_service_pb2 import QueueStats
-from shardq_broker.engine.queues import QueueState
-from shardq_broker.engine.windows import Budget
+from shardq_broker.core.queues import QueueState
+from shardq_broker.core.windows import Budget
 from shardq_broker.metrics.queues import OTHERS, QueueMetrics
 
 

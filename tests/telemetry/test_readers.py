@@ -1,9 +1,9 @@
 import pytest
 
-from shardq_broker.metrics.http import keyring_for
-from shardq_cluster.config_watcher import ConfigWatcher
+from shardq_broker.process.http import keyring_for
+from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.errors import ApiError, Refused
-from shardq_cluster.tokens import digest_of
+from shardq_cluster.security.tokens import digest_of
 
 BASE = '[cluster]\nname = "c"\n[[shards]]\nname = "a"\nnodes = ["localhost:1"]\npostgres = "x"\n'
 RIGHTS = {"scraper": "metrics = true", "root": 'administer = ["*"]', "app": 'administer = ["a*"]'}

@@ -7,8 +7,8 @@ from typing import Any
 from google.protobuf.message import Message
 
 from shardq import errors
-from shardq_cli.exits import Exit, Failure
-from shardq_cluster.typed_times import exact_span
+from shardq._command.exits import Exit, Failure
+from shardq_cluster.values.typed_times import exact_span
 
 _PATIENCE_SECONDS = 30
 # A person who mistyped the address should not sit through the retries that ride out a failover.

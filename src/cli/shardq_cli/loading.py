@@ -11,10 +11,10 @@ from typing import Any
 
 import click
 
+from shardq._command.exits import Failure
 from shardq.limits import MAX_BATCH
 from shardq.v1.task_pb2 import NewTask
 from shardq_cli import options
-from shardq_cli.exits import Failure
 from shardq_cli.reading.lines import Line, read_lines
 from shardq_cli.reading.task_lines import task_from_fields, task_from_payload
 from shardq_cli.session import Session

@@ -11,8 +11,8 @@ from typing import Any
 import click
 from google.protobuf.message import Message
 
+from shardq._command.exits import Exit, Failure
 from shardq_cli.connection import Connection, timed_out
-from shardq_cli.exits import Exit, Failure
 from shardq_cli.options import checked_text
 from shardq_cli.showing.json_output import print_json, print_json_array
 from shardq_cli.showing.text import note, print_fields, print_table, say

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from grpc import StatusCode
 
-from shardq_cluster.placement import wanted_owners
+from shardq_cluster.config.placement import wanted_owners
+from shardq_cluster.link.topology import Topology
 from shardq_cluster.telemetry.instruments import ENABLED, SECONDS, Counter, Gauge, Histogram, Sample
 from shardq_cluster.telemetry.reporter import Reporter
-from shardq_cluster.topology import Topology
-from shardq_router.api import Api
+from shardq_router.calls.api import Api
 
 CALLS = Counter("shardq.rpc.calls", "{call}", "Calls and streams that have ended.", "rpc", "code")
 CALL_TIME = Histogram("shardq.rpc.duration", "s", "Time in unary calls.", "rpc", bounds=SECONDS)

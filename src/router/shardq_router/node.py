@@ -4,20 +4,20 @@ import asyncio
 import logging
 from pathlib import Path
 
-from shardq_cluster.config_watcher import ConfigWatcher
-from shardq_cluster.http_server import HttpServer
-from shardq_cluster.keyring import Keyring
-from shardq_cluster.listening import listening_socket
-from shardq_cluster.process import Tasks
-from shardq_cluster.shard_client import ShardClient
-from shardq_cluster.topology import Topology
+from shardq_cluster.config.watcher import ConfigWatcher
+from shardq_cluster.link.shard_client import ShardClient
+from shardq_cluster.link.topology import Topology
+from shardq_cluster.process.http_server import HttpServer
+from shardq_cluster.process.listening import listening_socket
+from shardq_cluster.process.tasks import Tasks
+from shardq_cluster.security.keyring import Keyring
 from shardq_router.access.exposure import check_exposure
-from shardq_router.api import Api
+from shardq_router.calls.api import Api
+from shardq_router.calls.load import Load
 from shardq_router.dispatch.dispatcher import Dispatcher
-from shardq_router.grpc_listener import listen
-from shardq_router.grpc_server import GrpcServer
+from shardq_router.grpc.listener import listen
+from shardq_router.grpc.server import GrpcServer
 from shardq_router.http.app import build_app
-from shardq_router.load import Load
 from shardq_router.metrics import new_reporter
 from shardq_router.services.admin import AdminService
 from shardq_router.services.chains import ChainService
@@ -69,7 +69,7 @@ async def serve(
             http.stop()
             await grpc.server.stop(_DRAIN_SECONDS)
             await asyncio.wait([serving_http], timeout=_DRAIN_SECONDS)
-            await dispatcher.finish_errands(2)
+            await dispatcher.finish_hand_backs(2)
 
 
 async def _serve_once_linked(grpc: GrpcServer, topology: Topology) -> None:

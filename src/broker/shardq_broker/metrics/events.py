@@ -3,10 +3,10 @@
 import collections
 from collections.abc import Sequence
 
-from shardq_broker.engine.model import Row
-from shardq_cluster.identity import INTERNAL
+from shardq_broker.core.rows import Row
+from shardq_cluster.format.identity import INTERNAL
+from shardq_cluster.format.times import SECOND
 from shardq_cluster.telemetry.instruments import ENABLED, SECONDS, Counter, Histogram
-from shardq_cluster.times import SECOND
 
 TURN_PHASES = Histogram(
     "shardq.turn.duration",

@@ -4,10 +4,10 @@ import collections
 from collections.abc import Iterator, Mapping, Sequence
 
 from shardq.v1.admin_service_pb2 import QueueStats
-from shardq_broker.engine.queues import QueueState
-from shardq_cluster.identity import INTERNAL
+from shardq_broker.core.queues import QueueState
+from shardq_cluster.format.identity import INTERNAL
+from shardq_cluster.format.times import SECOND, micros
 from shardq_cluster.telemetry.instruments import Counter, Gauge, Sample
-from shardq_cluster.times import SECOND, micros
 
 MAX_NAMED_QUEUES = 1000
 # No queue can have this name.

@@ -5,31 +5,22 @@ from dataclasses import asdict
 from heapq import nsmallest
 
 from shardq.v1.admin_service_pb2 import QueueStats, QueueTotals
-from shardq_broker.engine.model import CANCELLED, DEAD, DONE, ID_BITS, NEVER, PARKED, WAITING
-from shardq_broker.engine.queues import QueueState
-from shardq_broker.engine.shard import Shard
+from shardq_broker.core.queues import QueueState
+from shardq_broker.core.rows import CANCELLED, DEAD, DONE, ID_BITS, NEVER, PARKED, WAITING
+from shardq_broker.core.shard import Shard
 from shardq_broker.store.listings import Span, count_spans, first_in_spans
 from shardq_broker.store.session import Connection
-from shardq_cluster.identity import INTERNAL
-from shardq_cluster.times import duration
+from shardq_cluster.format.identity import INTERNAL
+from shardq_cluster.format.times import duration
 from shardq_cluster.v1.link_pb2 import QueueReport, ReadQueues
-from shardq_cluster.v1.records_pb2 import QueueSettings
 
 # The most rows that one request reads to count the due ones.
 _COUNTED_ROWS = 100_000
-_SETTINGS_AT_ONCE = 2000
 
 
 def count_tasks(shard: Shard) -> int:
     queues = (queue for queue in shard.queues.values() if not queue.name.startswith(INTERNAL))
     return sum(sum(queue.counts.values()) for queue in queues)
-
-
-def settings_after(shard: Shard, after: str) -> list[QueueSettings]:
-    names = (
-        name for name, queue in shard.queues.items() if name > after and queue.settings.version
-    )
-    return [shard.queues[name].settings for name in nsmallest(_SETTINGS_AT_ONCE, names)]
 
 
 async def read_queues(
@@ -79,7 +70,7 @@ def _blocked_by(queue: QueueState, due: int, now: int) -> list[str]:
         return ["deleting"]
     if queue.policy.paused:
         return ["paused"]
-    return queue.limits.holding_back(now, queue.leased, due) if due and queue.wanted else []
+    return queue.limits.blocked_by(now, queue.leased, due) if due and queue.wanted else []
 
 
 def _live_lanes(queue: QueueState) -> list[int]:

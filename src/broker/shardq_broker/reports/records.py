@@ -1,13 +1,13 @@
 """Listing schedules, operations and chains."""
 
 from shardq.v1 import chain_service_pb2 as api
-from shardq_broker.engine import chains
-from shardq_broker.engine.model import CANCELLED, DEAD, DONE, END, ID_BITS, PARKED, WAITING, Row
-from shardq_broker.engine.records import content_of
-from shardq_broker.engine.shard import Shard
+from shardq_broker.core.records import content_of
+from shardq_broker.core.rows import CANCELLED, DEAD, DONE, END, ID_BITS, PARKED, WAITING, Row
+from shardq_broker.core.shard import Shard
+from shardq_broker.features.chains import rules as chains
 from shardq_broker.store import listings, reads
 from shardq_broker.store.session import Connection
-from shardq_cluster.records import CHAINS, SCHEDULES
+from shardq_cluster.format.records import CHAINS, SCHEDULES
 from shardq_cluster.v1.link_pb2 import ListRecords, Page
 from shardq_cluster.v1.records_pb2 import ScheduleRecord
 

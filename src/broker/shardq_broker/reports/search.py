@@ -6,30 +6,21 @@ from heapq import nsmallest
 
 from shardq.v1 import task_pb2 as api
 from shardq.v1.admin_service_pb2 import TaskFilter
-from shardq_broker.engine.filters import matches
-from shardq_broker.engine.model import END, ID_BITS, ID_BYTES, PARKED, Row
-from shardq_broker.engine.shard import Shard
-from shardq_broker.engine.views import STATE_OF_LANE, describe
+from shardq_broker.core.filters import matches
+from shardq_broker.core.places import POSITION_BYTES, place_of
+from shardq_broker.core.rows import END, ID_BITS, ID_BYTES, PARKED, Row
+from shardq_broker.core.shard import Shard
+from shardq_broker.core.views import STATE_OF_LANE, describe
 from shardq_broker.store import listings, reads
 from shardq_broker.store.session import Connection
-from shardq_cluster.identity import INTERNAL
-from shardq_cluster.times import micros
+from shardq_cluster.format.identity import INTERNAL
+from shardq_cluster.format.times import micros
 from shardq_cluster.v1.link_pb2 import ListTasks, Page
 
 _SEARCH_SECONDS = 0.25
 _SCAN_ROWS = 20_000
 _BODY_BYTES = 4 << 20
-_POSITION_BYTES = 16
 _LEASED_STATES = (api.TASK_STATE_LEASED, api.TASK_STATE_CANCELLED)
-
-
-def place_of(queue: str, lane: int, position: int) -> bytes:
-    return queue.encode() + bytes([0, lane]) + position.to_bytes(_POSITION_BYTES)
-
-
-def lane_at(place: bytes) -> tuple[str, int]:
-    queue, _, rest = place.partition(b"\0")
-    return queue.decode(), rest[0]
 
 
 def _position(row: Row) -> int:
@@ -114,8 +105,8 @@ def _lanes(shard: Shard, wanted: TaskFilter, after: bytes) -> Iterator[tuple[str
                 continue
             if place_of(name, lane, END - 1) <= after:
                 continue
-            resumes = after.startswith(place_of(name, lane, 0)[:-_POSITION_BYTES])
-            position = int.from_bytes(after[-_POSITION_BYTES:]) + 1 if resumes else 0
+            resumes = after.startswith(place_of(name, lane, 0)[:-POSITION_BYTES])
+            position = int.from_bytes(after[-POSITION_BYTES:]) + 1 if resumes else 0
             # A row is never ready before the time that the filter looks at.
             yield name, lane, max(position, micros(wanted.start_time) << ID_BITS)
 

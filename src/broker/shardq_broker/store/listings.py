@@ -6,7 +6,7 @@ from typing import NamedTuple
 from psycopg import OperationalError
 from psycopg_pool import AsyncConnectionPool
 
-from shardq_broker.engine.model import ID_BITS, ID_MASK, Row
+from shardq_broker.core.rows import ID_BITS, ID_MASK, Row
 from shardq_broker.store.arrays import integers, texts
 from shardq_broker.store.reads import IN_SLOTS, ROW, ROW_WITHOUT_PAYLOAD
 from shardq_broker.store.session import Connection, Database, fetch

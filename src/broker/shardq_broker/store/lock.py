@@ -16,7 +16,7 @@ async def try_lock(connection: Connection, database: Database) -> bool:
     return bool(locked)
 
 
-async def read_pulse(connection: Connection, database: Database) -> tuple[object, ...] | None:
+async def read_heartbeat(connection: Connection, database: Database) -> tuple[object, ...] | None:
     """The holder's process, and what changes while it lives. None while Postgres is working for
     it, as in a slow commit: a takeover would only meet the same delay."""
     rows = await fetch(

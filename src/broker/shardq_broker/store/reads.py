@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-from shardq_broker.engine.model import ID_BITS, ID_MASK, INLINE_BYTES, WAITING, Row
-from shardq_broker.engine.windows import Window
+from shardq_broker.core.rows import COLUMNS, ID_BITS, ID_MASK, INLINE_BYTES, WAITING, Row
+from shardq_broker.core.windows import Window
 from shardq_broker.store.arrays import blobs, integers, texts
 from shardq_broker.store.session import Connection, fetch
 
 # octet_length does not fetch a value that is stored out of line.
 _SIZE = "octet_length(payload) + octet_length(details)"
-_HEAD = """identity, queue, id, lane, ready_at, due_at, created_at, expire_at, alarm_at, priority,
-    attempts, max_attempts, flags, group_length, completed_by"""
+_HEAD = ", ".join(COLUMNS)
 _DETAILS = f"CASE WHEN {_SIZE} <= {INLINE_BYTES} OR details = '' THEN details END"
 ROW = f"{_HEAD}, CASE WHEN {_SIZE} <= {INLINE_BYTES} THEN payload END, {_DETAILS}, {_SIZE}"
 ROW_WITHOUT_PAYLOAD = f"{_HEAD}, NULL::bytea, {_DETAILS}, {_SIZE}"

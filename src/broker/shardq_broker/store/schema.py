@@ -7,7 +7,7 @@ from typing import NamedTuple
 import psycopg
 from psycopg import sql
 
-from shardq_broker.engine.slots import Phase, Slot
+from shardq_broker.core.slots import Phase, Slot
 from shardq_broker.store.arrays import integers, texts
 from shardq_broker.store.session import Connection, Database, fetch, first_line
 from shardq_cluster.errors import Refused

@@ -10,7 +10,7 @@ from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from shardq_broker.store.arrays import Packed, PackedDumper
-from shardq_cluster.config import Config
+from shardq_cluster.config.file import Config
 from shardq_cluster.errors import Refused
 
 Connection = psycopg.AsyncConnection[tuple[Any, ...]]
@@ -101,7 +101,7 @@ async def fetch(connection: Connection, statement: str, *values: Any) -> list[tu
     return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
 
-def sever(connection: Connection) -> None:
+def drop_connection(connection: Connection) -> None:
     """Fail whatever is waiting. A cancelled COMMIT would report success, so none is cancelled."""
     with (
         suppress(OSError, psycopg.Error),

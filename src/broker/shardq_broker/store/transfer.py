@@ -4,10 +4,10 @@ from collections.abc import AsyncGenerator, Sequence
 
 from psycopg import sql
 
-from shardq_broker.engine.slots import Slot
+from shardq_broker.core.slots import Slot
 from shardq_broker.store.arrays import blobs
 from shardq_broker.store.session import Connection, fetch
-from shardq_cluster.identity import SLOT_PREFIXES
+from shardq_cluster.format.identity import SLOT_PREFIXES
 
 _IN_RANGES = """unnest({}::bytea[], {}::bytea[]) AS slot (low, high)
     JOIN tasks ON identity >= low AND identity < high"""

@@ -7,18 +7,18 @@ from typing import Any
 
 import click
 
+from shardq._command.exits import Failure
 from shardq.v1 import chain_service_pb2 as api
 from shardq.v1.task_pb2 import TASK_STATE_DONE
 from shardq_cli import options
-from shardq_cli.exits import Failure
 from shardq_cli.reading.lines import read_lines
 from shardq_cli.reading.task_lines import step_from_fields
 from shardq_cli.session import Session, client_command
 from shardq_cli.showing.json_output import print_json
 from shardq_cli.showing.text import print_fields, print_table, say, shortened, suggestion
 from shardq_cli.showing.values import fields_of, word
-from shardq_cluster.error_text import main_line
-from shardq_cluster.typed_times import rough_span
+from shardq_cluster.values.error_text import main_line
+from shardq_cluster.values.typed_times import rough_span
 
 _MOST_STEPS = 100
 

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import click
 
+from shardq._command.exits import Failure
 from shardq.v1.admin_service_pb2 import GetClusterRequest, GetClusterResponse, Shard
 from shardq_cli import options
-from shardq_cli.exits import Failure
 from shardq_cli.session import Session, client_command, polling
 from shardq_cli.showing.json_output import print_json
 from shardq_cli.showing.progress import progress_bar

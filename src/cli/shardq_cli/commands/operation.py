@@ -2,9 +2,9 @@
 
 import click
 
+from shardq._command.exits import Failure
 from shardq.v1 import admin_service_pb2 as admin
 from shardq_cli import options
-from shardq_cli.exits import Failure
 from shardq_cli.session import Session, client_command, polling
 from shardq_cli.showing.progress import progress_bar
 from shardq_cli.showing.text import counted, note, shortened

@@ -10,12 +10,12 @@ from typing import Any
 
 import click
 
+from shardq._command.exits import Exit, Failure
 from shardq.v1 import task_service_pb2 as service
 from shardq.v1.task_pb2 import DEAD_REASON_EXPIRED, NewTask
 from shardq_cli import options
 from shardq_cli.commands.task import require_done
 from shardq_cli.connection import timed_out
-from shardq_cli.exits import Exit, Failure
 from shardq_cli.loading import Results, file_options, sort_options
 from shardq_cli.session import Session, client_command
 from shardq_cli.showing.json_output import print_json
@@ -141,7 +141,7 @@ def call(session: Session, timeout: timedelta, **typed: Any) -> None:
 def _ready(task: NewTask, for_topic: bool = False) -> NewTask:
     """Checked by the router's own rules, and with a key, which makes retries safe."""
     from shardq_cluster.errors import Invalid
-    from shardq_router.validate import check_task
+    from shardq_router.requests.validate import check_task
 
     if for_topic and task.queue:
         raise ValueError("a published task has no queue; the topic chooses")

@@ -7,16 +7,16 @@ from typing import Any
 import click
 from google.protobuf.field_mask_pb2 import FieldMask
 
+from shardq._command.exits import Exit, Failure
 from shardq.v1 import admin_service_pb2 as admin
 from shardq_cli import options
 from shardq_cli.commands.operation import follow, no_wait
-from shardq_cli.exits import Exit, Failure
 from shardq_cli.queue_options import parameter, queue_settings, settings
 from shardq_cli.session import Session, client_command
 from shardq_cli.showing.json_output import print_json
 from shardq_cli.showing.text import counted, print_fields, say, suggestion
 from shardq_cli.showing.values import fields_of, word
-from shardq_cluster.typed_times import rough_span
+from shardq_cluster.values.typed_times import rough_span
 
 name_argument = click.argument("name")
 

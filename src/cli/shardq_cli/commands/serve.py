@@ -30,9 +30,9 @@ def refusals_as_messages() -> Iterator[None]:
 @config_option
 def init(config_path: Path) -> None:
     """Found a cluster in its shards' databases. Safe to repeat."""
-    from shardq_broker.founding import found_cluster
-    from shardq_cluster.config import load_config
-    from shardq_cluster.process import run_loop
+    from shardq_broker.process.bootstrap import found_cluster
+    from shardq_cluster.config.file import load_config
+    from shardq_cluster.process.server import run_loop
 
     with refusals_as_messages():
         for line in run_loop(found_cluster(load_config(config_path))):
@@ -46,8 +46,8 @@ def init(config_path: Path) -> None:
 @click.option("--http", metavar="ADDR", help="For /metrics and /healthz. Default: none.")
 def broker(config_path: Path, shard: str, listen: str | None, http: str | None) -> None:
     """Run one node of a shard."""
-    from shardq_broker.node import serve
-    from shardq_cluster.process import run_server
+    from shardq_broker.process.node import serve
+    from shardq_cluster.process.server import run_server
 
     with refusals_as_messages():
         run_server(f"broker {shard}", lambda stop: serve(config_path, shard, listen, http, stop))
@@ -59,7 +59,7 @@ def broker(config_path: Path, shard: str, listen: str | None, http: str | None) 
 @click.option("--http", metavar="ADDR", help="For HTTP. Default: router.http in the file.")
 def router(config_path: Path, listen: str | None, http: str | None) -> None:
     """Run a router, the address that clients talk to."""
-    from shardq_cluster.process import run_server
+    from shardq_cluster.process.server import run_server
     from shardq_router.node import serve
 
     with refusals_as_messages():

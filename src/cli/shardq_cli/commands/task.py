@@ -5,15 +5,15 @@ from typing import Any
 
 import click
 
+from shardq._command.exits import Failure
 from shardq.v1 import task_service_pb2 as service
 from shardq.v1.admin_service_pb2 import ListTasksRequest
 from shardq.v1.task_pb2 import TASK_STATE_DONE, Task
 from shardq_cli import options
-from shardq_cli.exits import Failure
 from shardq_cli.session import Session, client_command
 from shardq_cli.showing.text import shortened
 from shardq_cli.showing.values import word
-from shardq_cluster.error_text import main_line
+from shardq_cluster.values.error_text import main_line
 
 
 @client_command()

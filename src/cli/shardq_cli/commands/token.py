@@ -33,8 +33,8 @@ def token(name: str, metrics: bool, **scopes: tuple[str, ...]) -> None:
         shardq token billing --produce 'invoices.*' >> cluster.toml
     """
     from shardq_cli.commands.serve import refusals_as_messages
-    from shardq_cluster.config import check_token
-    from shardq_cluster.tokens import digest_of, new_token
+    from shardq_cluster.config.file import check_token
+    from shardq_cluster.security.tokens import digest_of, new_token
 
     rights: dict[str, object] = {scope: list(each) for scope, each in scopes.items() if each}
     if metrics:

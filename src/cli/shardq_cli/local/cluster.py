@@ -18,15 +18,15 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from shardq.v1.admin_service_pb2 import GetClusterRequest
 from shardq.v1.admin_service_pb2_grpc import AdminServiceStub
-from shardq_broker.founding import found_cluster
+from shardq_broker.process.bootstrap import found_cluster
 from shardq_cli.local.addresses import reserve
 from shardq_cli.local.child import Child
 from shardq_cli.local.layout import CLUSTER, plan_weights, sole_use
 from shardq_cli.local.postgres import PrivatePostgres
-from shardq_cluster.config import load_config
+from shardq_cluster.config.file import load_config
 from shardq_cluster.errors import Refused
-from shardq_cluster.identity import SLOT_COUNT
-from shardq_cluster.process import run_loop
+from shardq_cluster.format.identity import SLOT_COUNT
+from shardq_cluster.process.server import run_loop
 
 _DSN_VARIABLE = "SHARDQ_DEV_POSTGRES"
 _HEADING = "# `shardq dev` writes this file at every start.\n"

@@ -10,7 +10,7 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from shardq_broker.engine.slots import Phase, Slot
+from shardq_broker.core.slots import Phase, Slot
 from shardq_broker.store import schema
 from shardq_broker.store.session import Database, fetch, first_line
 from shardq_cluster.errors import Refused

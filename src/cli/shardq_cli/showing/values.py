@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from shardq_cli.enums import short_names
-from shardq_cluster.typed_times import exact_span, rough_span
+from shardq_cluster.values.typed_times import exact_span, rough_span
 
 
 def instant(time: Timestamp) -> str:

@@ -7,8 +7,8 @@ import secrets
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING
 
+from shardq_cluster.link.topology import Topology
 from shardq_cluster.telemetry.instruments import ENABLED, Gauge, Sample
-from shardq_cluster.topology import Topology
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.metrics import MeterProvider

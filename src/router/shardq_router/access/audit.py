@@ -11,7 +11,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.timestamp_pb2 import Timestamp
 from grpc import StatusCode
 
-from shardq_cluster.principal import Principal, Scope
+from shardq_cluster.security.principal import Principal, Scope
 
 log = logging.getLogger("shardq_router.audit")
 

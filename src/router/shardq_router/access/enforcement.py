@@ -8,9 +8,9 @@ from google.protobuf.message import Message
 from grpc import StatusCode
 
 from shardq_cluster.errors import ApiError
-from shardq_cluster.principal import Denied, Need, Principal, Scope
+from shardq_cluster.security.principal import Denied, Need, Principal, Scope
 from shardq_router.access.rules import Record, Rule, each
-from shardq_router.listings import page_size
+from shardq_router.reports.paging import page_size
 
 _SEARCH_PAGE_SIZE = 1000
 _SEARCH_PAGES = 20

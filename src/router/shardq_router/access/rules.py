@@ -8,8 +8,8 @@ from shardq.v1.admin_service_pb2 import UpdateQueueRequest
 from shardq.v1.chain_service_pb2 import StartChainRequest
 from shardq.v1.task_pb2 import NewTask, Settlement
 from shardq_cluster.errors import Invalid
-from shardq_cluster.principal import EVERY_QUEUE, Need, Scope
-from shardq_router.settling import read_token
+from shardq_cluster.security.principal import EVERY_QUEUE, Need, Scope
+from shardq_router.requests.settle import read_token
 
 PRODUCE, CONSUME, ADMINISTER, READ = Scope
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from shardq.limits import MAX_BATCH, MAX_PRIORITY
 from shardq.v1.task_pb2 import NewTask
-from shardq_cluster.shard_client import ShardClient
-from shardq_cluster.topology import Listener
+from shardq_cluster.link.shard_client import ShardClient
+from shardq_cluster.link.topology import Listener
 from shardq_cluster.v1.link_pb2 import Hint, Request, Want
 
 _DEMOTED = 2 * MAX_PRIORITY + 1
@@ -126,7 +126,7 @@ class Matcher(Listener):
     def expect(self, shard: str, task: NewTask) -> None:
         """Match as if the shard had already hinted at this task."""
         demand = self._demands.get(task.queue)
-        if demand and not demand.sources and not task.WhichOneof("when") and _hungry(demand):
+        if demand and not demand.sources and not task.WhichOneof("when") and _with_room(demand):
             source = _Source(MAX_PRIORITY - task.priority, 0, shard, 1)
             self._replace_sources(task.queue, shard, [source])
             self.match_soon()
@@ -145,16 +145,18 @@ class Matcher(Listener):
         """Serve queues by their best priority, and in rotation among equals."""
         self._scheduled = False
         orders: defaultdict[Consumer, list[Order]] = defaultdict(list)
-        line = [self._place(name) for name in self._ready if _hungry(self._demands[name])]
+        line = [self._place(name) for name in self._ready if _with_room(self._demands[name])]
         heapify(line)
         while line:
             name = heappop(line)[2]
             demand = self._demands[name]
-            if not (hungry := _hungry(demand)):
+            if not (with_room := _with_room(demand)):
                 continue
-            hungry = nsmallest(_SHARED_AMONG, hungry, key=lambda each: (-each.room, each.served_at))
-            source, tasks = _draw(demand, sum(min(each.room, MAX_BATCH) for each in hungry))
-            for consumer, share in _share(tasks, hungry):
+            with_room = nsmallest(
+                _SHARED_AMONG, with_room, key=lambda each: (-each.room, each.served_at)
+            )
+            source, tasks = _draw(demand, sum(min(each.room, MAX_BATCH) for each in with_room))
+            for consumer, share in _share(tasks, with_room):
                 orders[consumer].append(Order(source.shard, name, source.rank, share))
                 consumer.room -= share
                 consumer.orders_left -= 1
@@ -172,7 +174,7 @@ class Matcher(Listener):
         return demand.sources[0].rank % _DEMOTED, demand.served_at, name
 
 
-def _hungry(demand: _Demand) -> list[Consumer]:
+def _with_room(demand: _Demand) -> list[Consumer]:
     return [each for each in demand.consumers if each.room > 0 and each.orders_left > 0]
 
 

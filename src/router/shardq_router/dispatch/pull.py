@@ -7,14 +7,14 @@ from functools import partial
 from shardq.limits import MAX_RESPONSE_BYTES
 from shardq.v1.task_service_pb2 import PullRequest
 from shardq_cluster.errors import Invalid
-from shardq_cluster.times import SECOND, micros
+from shardq_cluster.format.times import SECOND, micros
 from shardq_cluster.v1.link_pb2 import Grant, Take
-from shardq_router import validate
+from shardq_router.calls.load import Load
+from shardq_router.calls.stream import Stream
 from shardq_router.dispatch.dispatcher import Dispatcher
-from shardq_router.dispatch.holdings import Holder
+from shardq_router.dispatch.lease_tracker import LeaseHolder
 from shardq_router.dispatch.matcher import Consumer, Order
-from shardq_router.load import Load
-from shardq_router.stream import Stream
+from shardq_router.requests import validate
 
 _ORDERS = 128
 _PEEKS = 4
@@ -25,13 +25,13 @@ class Puller(Consumer):
         super().__init__()
         self._load = load
         self._dispatcher = dispatcher
-        self._holder = Holder()
+        self._holder = LeaseHolder()
         self._request = PullRequest()
         self._lease = 0
         self._bytes_left = 0
         # The present round of takes, best first. None: not answered yet.
         self._grants: list[Grant | None] = []
-        self._stirred = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._ended = False
 
     async def serve(self, stream: Stream[PullRequest]) -> None:
@@ -52,11 +52,11 @@ class Puller(Consumer):
             self._dispatcher.matcher.detach(self)
             for grant in filter(None, self._grants):
                 self._dispatcher.release(grant.tokens)
-            self._dispatcher.let_go(self._holder, cut=broken)
+            self._dispatcher.drop_holder(self._holder, cut=broken)
 
     def _read(self, stream: Stream[PullRequest]) -> asyncio.Task[PullRequest | None]:
         reading = asyncio.create_task(stream.read(), name="read a Pull")
-        reading.add_done_callback(lambda _: self._stirred.set())
+        reading.add_done_callback(lambda _: self._wakeup.set())
         return reading
 
     async def _answer(
@@ -92,7 +92,7 @@ class Puller(Consumer):
                 matcher.match()
             if self._grants:
                 while not all(grant is not None for grant in self._grants):
-                    await self._until_stirred()
+                    await self._wait_for_wakeup()
                 if tasks := self._collect():
                     return tasks
                 continue
@@ -101,8 +101,8 @@ class Puller(Consumer):
                 following.done() and (following.exception() or following.result()) is not None
             )
             if seconds > 0 and not overtaken:
-                timer = loop.call_later(min(seconds, 3600), self._stirred.set)
-                await self._until_stirred()
+                timer = loop.call_later(min(seconds, 3600), self._wakeup.set)
+                await self._wait_for_wakeup()
                 timer.cancel()
             # Another consumer's open take hides its shard's hint, though it may leave tasks.
             elif not peeks or (peeks < _PEEKS and self.queues & self._dispatcher.open_takes.keys()):
@@ -113,9 +113,9 @@ class Puller(Consumer):
                 self.room = 0
                 return b""
 
-    async def _until_stirred(self) -> None:
-        self._stirred.clear()
-        await self._stirred.wait()
+    async def _wait_for_wakeup(self) -> None:
+        self._wakeup.clear()
+        await self._wakeup.wait()
 
     def start(self, orders: list[Order]) -> None:
         self.room = 0
@@ -126,14 +126,14 @@ class Puller(Consumer):
             share = self._bytes_left * order.tasks // tasks
             terms = Take(lease=self._lease, max_bytes=share, at_least_one=index == 0)
             self._dispatcher.take(order, terms, holder, partial(self._receive, index))
-        self._stirred.set()
+        self._wakeup.set()
 
     def _receive(self, index: int, grant: Grant) -> None:
         if self._ended:
             self._dispatcher.release(grant.tokens)
         else:
             self._grants[index] = grant
-            self._stirred.set()
+            self._wakeup.set()
 
     def _collect(self) -> bytes:
         """Only the first take may exceed its share of the bytes. Then later ones may not fit."""

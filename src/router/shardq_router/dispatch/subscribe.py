@@ -7,11 +7,11 @@ from functools import partial
 from shardq.limits import MAX_IN_FLIGHT
 from shardq.v1.task_service_pb2 import SubscribeRequest
 from shardq_cluster.v1.link_pb2 import Grant, Take
-from shardq_router import validate
+from shardq_router.calls.stream import Stream
 from shardq_router.dispatch.dispatcher import Dispatcher
-from shardq_router.dispatch.holdings import Holder
+from shardq_router.dispatch.lease_tracker import LeaseHolder
 from shardq_router.dispatch.matcher import Consumer, Order
-from shardq_router.stream import Stream
+from shardq_router.requests import validate
 
 _HEARTBEAT_SECONDS = 5
 # These two bound what a subscriber that does not read can make us hold.
@@ -29,7 +29,7 @@ class Subscription(Consumer):
         self._terms = Take(lease=lease, max_bytes=_GRANT_BYTES, at_least_one=True)
         self._cut = request.release_on_disconnect
         self._dispatcher = dispatcher
-        self._holder = Holder(self._count_room)
+        self._holder = LeaseHolder(self._count_room)
         self._asked = 0
         self._unsent: deque[Grant] = deque()
         self._sendable = asyncio.Event()
@@ -59,7 +59,7 @@ class Subscription(Consumer):
             self._dispatcher.matcher.detach(self)
             for grant in self._unsent:
                 self._dispatcher.release(grant.tokens)
-            self._dispatcher.let_go(self._holder, cut=self._cut)
+            self._dispatcher.drop_holder(self._holder, cut=self._cut)
 
     def start(self, orders: list[Order]) -> None:
         for order in orders:

@@ -11,11 +11,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from shardq_cluster.config_watcher import ConfigWatcher
+from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.errors import ApiError, quoted
 from shardq_cluster.telemetry.reporter import Reporter
-from shardq_router.api import Api
-from shardq_router.http.console import console_routes
+from shardq_router.calls.api import Api
+from shardq_router.http.console.routes import console_routes
 from shardq_router.http.gateway import Gateway
 from shardq_router.http.guard import Guard
 from shardq_router.http.rpcs import JsonRpcs

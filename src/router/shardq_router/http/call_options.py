@@ -6,7 +6,7 @@ import secrets
 from starlette.requests import Request
 
 from shardq_cluster.errors import Invalid, quoted
-from shardq_router import validate
+from shardq_router.requests import validate
 
 _DEFAULT_SECONDS = 30
 _LONGEST_SECONDS = 24 * 3600

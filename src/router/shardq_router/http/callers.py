@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 
 from starlette.requests import ClientDisconnect, Request
 
-from shardq_cluster.keyring import bearer_token
-from shardq_cluster.principal import Principal
-from shardq_router.api import Api, Rpc
+from shardq_cluster.security.keyring import bearer_token
+from shardq_cluster.security.principal import Principal
+from shardq_router.calls.api import Api, Rpc
 
 
 def principal_of(api: Api, request: Request, rpc: Rpc | None = None) -> Principal:

@@ -12,14 +12,14 @@ from starlette.responses import JSONResponse, Response
 from shardq.v1.task_pb2 import NewTask
 from shardq.v1.task_service_pb2 import AwaitRequest, CallRequest, EnqueueRequest
 from shardq_cluster.errors import ApiError, NotFound
-from shardq_cluster.principal import Principal
-from shardq_router import validate
-from shardq_router.api import Api
+from shardq_cluster.security.principal import Principal
+from shardq_router.calls.api import Api
 from shardq_router.http import call_options as options
 from shardq_router.http.bodies import read_body
 from shardq_router.http.callers import principal_of, while_connected
 from shardq_router.http.results import result_response
 from shardq_router.http.statuses import error_response
+from shardq_router.requests import validate
 
 
 class Gateway:

@@ -8,7 +8,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shardq_cluster.errors import quoted
-from shardq_cluster.principal import Denied
+from shardq_cluster.security.principal import Denied
 from shardq_router.http.bodies import LimitedBody
 from shardq_router.http.statuses import error_response
 

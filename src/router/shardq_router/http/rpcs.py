@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from shardq_cluster.errors import ApiError, NotFound, quoted
-from shardq_router.api import Api, Rpc
+from shardq_router.calls.api import Api, Rpc
 from shardq_router.http.bodies import read_body
 from shardq_router.http.callers import principal_of, while_connected
 from shardq_router.http.proto_json import parse_request

@@ -2,12 +2,15 @@
 
 from shardq.v1 import admin_service_pb2 as api
 from shardq.v1.task_pb2 import TASK_STATE_DEAD
-from shardq_cluster.queue_settings import with_defaults
-from shardq_cluster.records import home_of
-from shardq_cluster.shard_client import ShardClient
+from shardq_cluster.format.records import home_of
+from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import ListTasks, Request, SettingsList
-from shardq_router import listings, validate
-from shardq_router.cluster_report import report_cluster
+from shardq_cluster.values.queue_settings import with_defaults
+from shardq_router.reports.cluster import report_cluster
+from shardq_router.reports.paging import page_size, read_page_token
+from shardq_router.reports.queues import list_queues, read_queue
+from shardq_router.reports.tasks import check_filter, list_tasks, summarize_errors
+from shardq_router.requests import validate
 from shardq_router.services.operations import OperationCalls
 from shardq_router.services.schedules import ScheduleCalls
 
@@ -28,29 +31,29 @@ class AdminService(OperationCalls, ScheduleCalls):
 
     async def GetQueue(self, request: api.GetQueueRequest) -> api.GetQueueResponse:
         validate.check_queue(request.name, "name")
-        queue, stats = await listings.read_queue(self._shards, request.name)
+        queue, stats = await read_queue(self._shards, request.name)
         return api.GetQueueResponse(queue=queue, stats=stats)
 
     async def ListQueues(self, request: api.ListQueuesRequest) -> api.ListQueuesResponse:
         validate.check_key(request.prefix, "prefix")
-        return await listings.list_queues(self._shards, request)
+        return await list_queues(self._shards, request)
 
     async def GetCluster(self, request: api.GetClusterRequest) -> api.GetClusterResponse:
         return await report_cluster(self._shards)
 
     async def ListTasks(self, request: api.ListTasksRequest) -> api.ListTasksResponse:
-        listings.check_filter(request.filter)
+        check_filter(request.filter)
         asked = ListTasks(
             filter=request.filter,
-            after=listings.read_page_token(request.page_token),
-            limit=listings.page_size(request.page_size),
+            after=read_page_token(request.page_token),
+            limit=page_size(request.page_size),
             include_payloads=request.include_payloads,
         )
-        return await listings.list_tasks(self._shards, asked)
+        return await list_tasks(self._shards, asked)
 
     async def SummarizeErrors(
         self, request: api.SummarizeErrorsRequest
     ) -> api.SummarizeErrorsResponse:
-        listings.check_filter(request.filter)
+        check_filter(request.filter)
         request.filter.state = request.filter.state or TASK_STATE_DEAD
-        return await listings.summarize_errors(self._shards, request.filter)
+        return await summarize_errors(self._shards, request.filter)

@@ -8,10 +8,11 @@ from google.protobuf.empty_pb2 import Empty
 from shardq import limits
 from shardq.v1 import chain_service_pb2 as api
 from shardq_cluster.errors import Invalid, quoted
-from shardq_cluster.records import CHAINS, chain_identity
-from shardq_cluster.shard_client import ShardClient
+from shardq_cluster.format.records import CHAINS, chain_identity
+from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import ListRecords, Request
-from shardq_router import listings, validate
+from shardq_router.reports.paging import list_records
+from shardq_router.requests import validate
 
 _STEP_NAME_BYTES = 128
 
@@ -55,7 +56,7 @@ class ChainService:
         validate.check_key(request.filter.resource, "filter.resource")
         validate.check_key(request.filter.id_prefix, "filter.id_prefix")
         asked = ListRecords(queue=CHAINS, chains=request.filter)
-        found, token, missing = await listings.list_records(
+        found, token, missing = await list_records(
             self._shards, asked, request, api.Chain.FromString
         )
         return api.ListChainsResponse(

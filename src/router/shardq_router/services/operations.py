@@ -11,12 +11,15 @@ from google.protobuf.empty_pb2 import Empty
 from shardq.v1 import admin_service_pb2 as api
 from shardq.v1 import task_pb2 as tasks
 from shardq_cluster.errors import Invalid, NotFound, Unreachable, quoted
-from shardq_cluster.identity import slot_for
-from shardq_cluster.records import OPERATIONS, home_of, operation_identity
-from shardq_cluster.shard_client import PATIENCE_SECONDS, ShardClient
+from shardq_cluster.format.identity import slot_for
+from shardq_cluster.format.records import OPERATIONS, home_of, operation_identity
+from shardq_cluster.link.shard_client import PATIENCE_SECONDS, ShardClient
 from shardq_cluster.v1.link_pb2 import ListRecords, Request, SettingsList
 from shardq_cluster.v1.records_pb2 import OperationRecord, QueueSettings
-from shardq_router import listings, validate
+from shardq_router.reports.paging import list_records
+from shardq_router.reports.queues import read_queue
+from shardq_router.reports.tasks import check_filter
+from shardq_router.requests import validate
 
 _ID_LENGTH = 20
 
@@ -45,7 +48,7 @@ class OperationCalls:
     async def DeleteQueue(self, request: api.DeleteQueueRequest) -> api.DeleteQueueResponse:
         name = request.name
         validate.check_queue(name, "name")
-        await listings.read_queue(self._shards, name)
+        await read_queue(self._shards, name)
         operation = await self._start(
             api.Operation(
                 id=f"{slot_for(name):03x}{secrets.token_hex(_ID_LENGTH)}"[:_ID_LENGTH],
@@ -74,7 +77,7 @@ class OperationCalls:
         self, request: api.ListOperationsRequest
     ) -> api.ListOperationsResponse:
         asked = ListRecords(queue=OPERATIONS)
-        found, token, missing = await listings.list_records(self._shards, asked, request, _show)
+        found, token, missing = await list_records(self._shards, asked, request, _show)
         return api.ListOperationsResponse(
             operations=found, next_page_token=token, unreachable_shards=missing
         )
@@ -95,7 +98,7 @@ class OperationCalls:
 
 
 def _described(request: BulkRequest, kind: api.OperationKind.ValueType) -> api.Operation:
-    listings.check_filter(request.filter)
+    check_filter(request.filter)
     if not request.filter.ListFields() and not request.all and not request.dry_run:
         raise Invalid("the filter is empty; to act on every task of every queue, set all")
     if not (request.rate == 0 or 0.001 <= request.rate <= 1e9):

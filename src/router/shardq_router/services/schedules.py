@@ -7,13 +7,14 @@ from google.protobuf.empty_pb2 import Empty
 from shardq.v1 import admin_service_pb2 as api
 from shardq.v1.schedule_pb2 import Misfire, Overlap, Schedule
 from shardq_cluster.errors import Invalid
-from shardq_cluster.records import SCHEDULES, schedule_identity
-from shardq_cluster.shard_client import ShardClient
-from shardq_cluster.ticks import first_tick, ticks_from
-from shardq_cluster.times import timestamp, wall_clock
+from shardq_cluster.format.records import SCHEDULES, schedule_identity
+from shardq_cluster.format.times import timestamp, wall_clock
+from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import ListRecords, Request
 from shardq_cluster.v1.records_pb2 import ScheduleRecord
-from shardq_router import listings, validate
+from shardq_cluster.values.ticks import first_tick, ticks_from
+from shardq_router.reports.paging import list_records
+from shardq_router.requests import validate
 
 _CRON_BYTES = 1000
 
@@ -45,7 +46,7 @@ class ScheduleCalls:
 
     async def ListSchedules(self, request: api.ListSchedulesRequest) -> api.ListSchedulesResponse:
         asked = ListRecords(queue=SCHEDULES)
-        found, token, missing = await listings.list_records(self._shards, asked, request, _show)
+        found, token, missing = await list_records(self._shards, asked, request, _show)
         return api.ListSchedulesResponse(
             schedules=found, next_page_token=token, unreachable_shards=missing
         )

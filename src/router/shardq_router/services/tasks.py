@@ -4,18 +4,18 @@ from google.protobuf.empty_pb2 import Empty
 
 from shardq.v1 import task_service_pb2 as api
 from shardq.v1.task_pb2 import TaskSignal
-from shardq_cluster.shard_client import ShardClient
+from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import Request
-from shardq_router import validate
-from shardq_router.batches import batch_of
-from shardq_router.calling import call, wait
+from shardq_router.calls.load import Load
+from shardq_router.calls.stream import Stream
 from shardq_router.dispatch.dispatcher import Dispatcher
 from shardq_router.dispatch.pull import Puller
 from shardq_router.dispatch.subscribe import Subscription
-from shardq_router.enqueueing import EnqueuePipeline, enqueue
-from shardq_router.load import Load
-from shardq_router.publishing import publish
-from shardq_router.stream import Stream
+from shardq_router.requests import validate
+from shardq_router.requests.batches import batch_of
+from shardq_router.requests.call import call, wait
+from shardq_router.requests.enqueue import EnqueuePipeline, enqueue
+from shardq_router.requests.publish import publish
 
 
 class TaskService:

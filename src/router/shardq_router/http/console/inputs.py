@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 from shardq_cluster.errors import Invalid, quoted
-from shardq_cluster.typed_times import parse_duration, parse_instant
+from shardq_cluster.values.typed_times import parse_duration, parse_instant
 
 _INT32 = 2**31 - 1
 

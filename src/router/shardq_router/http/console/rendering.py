@@ -2,7 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from shardq_cluster.error_text import main_line
+from shardq_cluster.values.error_text import main_line
 from shardq_router.http.console import wording
 from shardq_router.http.console.links import chain_link, link, task_link
 

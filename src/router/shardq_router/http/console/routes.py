@@ -11,7 +11,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Route
 
 from shardq_cluster.errors import ApiError
-from shardq_router.api import Api
+from shardq_router.calls.api import Api
 from shardq_router.http.console.links import link, local
 from shardq_router.http.console.pages import bulk, chains, cluster, login, queues, schedules, tasks
 from shardq_router.http.console.rendering import HEADERS

@@ -6,8 +6,8 @@ from google.protobuf.message import Message
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from shardq_cluster.principal import Principal
-from shardq_router.api import Api
+from shardq_cluster.security.principal import Principal
+from shardq_router.calls.api import Api
 from shardq_router.http.console.links import link, local
 from shardq_router.http.console.rendering import templates
 from shardq_router.http.console.session import Session

@@ -6,7 +6,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from shardq_cluster import typed_times
+from shardq_cluster.values import typed_times
 
 _SECOND = timedelta(seconds=1)
 # Browsers drop or hide control characters, so show their pictures.

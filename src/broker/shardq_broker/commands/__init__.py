@@ -1,1 +1,0 @@
-"""What a turn can be asked to do: load what a rule needs, then apply it."""

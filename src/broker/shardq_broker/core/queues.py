@@ -1,0 +1,103 @@
+"""What a shard knows about one queue."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from shardq.v1.admin_service_pb2 import Queue
+from shardq_broker.core.policy import Policy, initial_policy
+from shardq_broker.core.rows import DEMOTED, END, WAITING, Row
+from shardq_broker.core.windows import Budget, Window
+from shardq_broker.features.limits.borrowing import Borrowing
+from shardq_broker.features.limits.lending import Lender
+from shardq_cluster.v1.records_pb2 import QueueSettings
+
+# Rows that are due later than this cost no memory.
+HORIZON = 10_000_000
+
+
+@dataclass(slots=True)
+class Totals:
+    """Since this term began."""
+
+    enqueued: int = 0
+    delivered: int = 0
+    completed: int = 0
+    failed: int = 0
+    died: int = 0
+
+
+class QueueState:
+    def __init__(self, name: str, budget: Budget) -> None:
+        self.name = name
+        self.settings = QueueSettings(queue=Queue(name=name))
+        self.policy = initial_policy(name)
+        self.limits = Borrowing(self.policy)
+        # Only at the queue's home.
+        self.lender: Lender | None = None
+        self.totals = Totals()
+        # Rows by lane, leased ones included.
+        self.counts: defaultdict[int, int] = defaultdict(int)
+        self.leased = 0
+        # For each finished lane, a position that no row comes before.
+        self.swept_to: dict[int, int] = {}
+        # Only a queue that has consumers keeps windows.
+        self.wanted = False
+        self.windows: dict[int, Window] = {}
+        # With demotion by lateness: a second window on each lane, over the rows not yet late.
+        self.fresh: dict[int, Window] = {}
+        self._budget = budget
+
+    def configure(self, settings: QueueSettings) -> None:
+        self.settings = QueueSettings()
+        self.settings.CopyFrom(settings)
+        self.policy = Policy.of(settings.queue)
+        self.limits.configure(self.policy)
+        self.forget_windows()
+
+    def pending(self) -> int:
+        return sum([count for lane, count in self.counts.items() if lane <= WAITING]) - self.leased
+
+    def forget_windows(self) -> None:
+        for window in (*self.windows.values(), *self.fresh.values()):
+            window.cut(0)
+        self.windows.clear()
+        self.fresh.clear()
+
+    def enter(self, rows: list[Row], now: int) -> None:
+        """Add one row, or a bulk of new rows, to the windows. Call before counting them."""
+        lane = rows[0].lane
+        if lane not in self.windows:
+            self._open(lane)
+        self.windows[lane].add(rows, now + HORIZON)
+        if lane in self.fresh:
+            self.fresh[lane].add(rows, now + HORIZON)
+
+    def leave(self, row: Row) -> None:
+        lane = row.lane
+        if lane in self.windows:
+            self.windows[lane].remove(row)
+            if lane in self.fresh:
+                self.fresh[lane].remove(row)
+
+    def sources(self, now: int) -> list[tuple[int, Window, int]]:
+        """Where deliveries can come from: a rank, a window, and the last time that it covers."""
+        found = []
+        for lane, count in self.counts.items():
+            if lane >= WAITING or not count:
+                continue
+            if lane not in self.windows:
+                self._open(lane)
+            if lane in self.fresh:
+                late = now - self.policy.demote_after_lateness
+                self.fresh[lane].start_at(late + 1)
+                found += [(lane, self.fresh[lane], now), (lane + DEMOTED, self.windows[lane], late)]
+            else:
+                found.append((lane, self.windows[lane], now))
+        return found
+
+    def _open(self, lane: int) -> None:
+        # An empty lane is known in full without a read.
+        watermark = 0 if self.counts[lane] else END
+        self.windows[lane] = Window(self.name, lane, watermark, self._budget)
+        if self.policy.demote_after_lateness and lane < DEMOTED:
+            self.fresh[lane] = Window(self.name, lane, watermark, self._budget)

@@ -1,0 +1,102 @@
+"""A task's row. Lanes, flags and the form of ids are part of the stored format."""
+
+from dataclasses import dataclass, fields
+from operator import attrgetter
+from typing import Annotated, get_args, get_origin
+
+from shardq.limits import MAX_PRIORITY
+from shardq_cluster.v1.records_pb2 import Details
+
+# Lanes below WAITING can be delivered from: one for each priority, highest first, then the same
+# again for tasks demoted by their failures. A leased task stays in its lane.
+DEMOTED = 2 * MAX_PRIORITY + 1
+WAITING = 40  # Behind the head of its group.
+PARKED = 41
+DONE = 50
+CANCELLED = 51
+DEAD = 52
+
+# Flags.
+STARTED = 1  # Holds its group until it ends.
+CANCELLING = 2  # Cancelled while leased.
+HAS_SUCCESSOR = 4
+BACKING_OFF = 8
+LAPSED = 16
+STEP = 32  # Of a chain.
+OF_LARGE_CHAIN = 64
+STEP_FLAGS = STEP | OF_LARGE_CHAIN
+DEAD_REASON_SHIFT = 8
+
+# As max_attempts: the queue's setting applies.
+QUEUE_ATTEMPTS = -1
+# The low bits of an id are its slot, which makes ids unique across shards.
+SLOT_BITS = 12
+# A body up to this size is read with its row; a larger one only when it is needed.
+INLINE_BYTES = 2048
+
+# A position is (time, id) as one number, which sorts the same way and faster.
+ID_BITS = 63
+ID_BYTES = 8
+ID_MASK = (1 << ID_BITS) - 1
+NEVER = 1 << 62
+END = NEVER << ID_BITS
+
+
+@dataclass(slots=True)
+class Row:
+    """Changed only as a copy, through `Shard.transition`. Times are microseconds; 0 is none.
+
+    The store builds its statements from these fields, so a column is declared only here and in
+    a migration.
+    """
+
+    identity: Annotated[bytes, "bytea"]
+    queue: Annotated[str, "text"]
+    id: Annotated[int, "bigint"]
+    lane: Annotated[int, "smallint"]
+    # Its place in its lane: when it can be delivered, or when it finished.
+    ready_at: Annotated[int, "bigint"]
+    due_at: Annotated[int, "bigint"]
+    created_at: Annotated[int, "bigint"]
+    expire_at: Annotated[int, "bigint"]
+    # When the broker must act on it unasked: its expiry, or its park's timeout.
+    alarm_at: Annotated[int, "bigint"]
+    priority: Annotated[int, "smallint"]
+    # Attempts that have ended.
+    attempts: Annotated[int, "integer"]
+    max_attempts: Annotated[int, "integer"]
+    flags: Annotated[int, "smallint"]
+    # The length of its identity's group prefix while it holds or waits for its group; else 0.
+    group_length: Annotated[int, "smallint"]
+    # The nonce of the last applied `complete` for this identity.
+    completed_by: Annotated[bytes, "bytea"]
+    # The body. None means not loaded, and so unchanged in Postgres.
+    payload: bytes | None
+    details: bytes | None
+    # Of payload and details together.
+    size: int
+
+    def copy(self) -> "Row":
+        return Row(*_values_of(self))
+
+    def read_details(self) -> Details:
+        assert self.details is not None, "details are not loaded"
+        return Details.FromString(self.details)
+
+    def write_details(self, details: Details) -> None:
+        assert self.details is not None, "details are not loaded"
+        data = details.SerializeToString()
+        self.size += len(data) - len(self.details)
+        self.details = data
+
+    def write_payload(self, payload: bytes) -> None:
+        assert self.details is not None, "details are not loaded"
+        self.payload = payload
+        self.size = len(payload) + len(self.details)
+
+
+_values_of = attrgetter(*[each.name for each in fields(Row)])
+# The SQL type of each column that is always read with its row, in the order of the fields.
+COLUMNS: dict[str, str] = {
+    each.name: get_args(each.type)[1] for each in fields(Row) if get_origin(each.type) is Annotated
+}

@@ -1,0 +1,147 @@
+"""How a run of a task begins, waits and ends. The other rules are built from these."""
+
+from shardq.limits import MAX_PRIORITY
+from shardq.v1.task_pb2 import DEAD_REASON_EXPIRED, NewTask, RunAgain, Task
+from shardq.v1.task_service_pb2 import RescheduleRequest
+from shardq_broker.core.rows import (
+    DEAD,
+    DEAD_REASON_SHIFT,
+    DEMOTED,
+    HAS_SUCCESSOR,
+    LAPSED,
+    QUEUE_ATTEMPTS,
+    STARTED,
+    STEP,
+    STEP_FLAGS,
+    WAITING,
+    Row,
+)
+from shardq_broker.core.shard import Shard
+from shardq_cluster.format.identity import group_length_of
+from shardq_cluster.format.times import LAST_INSTANT, micros
+from shardq_cluster.v1.records_pb2 import Details
+
+
+def later(now: int, delay: int) -> int:
+    return min(now + max(delay, 0), LAST_INSTANT)
+
+
+def due_time(request: NewTask | RunAgain | RescheduleRequest, now: int) -> int:
+    when = request.WhichOneof("when")
+    if when is None:
+        return now
+    return later(now, micros(request.delay) if when == "delay" else micros(request.due_time) - now)
+
+
+def new_run(shard: Shard, identity: bytes, task: NewTask, due_at: int, topic: str = "") -> Row:
+    """Takes an id and adds to the queue's totals, so the caller must store the row."""
+    group_length = group_length_of(identity)
+    payload, priority, headers = task.payload, task.priority, task.headers
+    details = b""
+    if headers or topic:
+        details = Details(shown=Task(headers=headers, topic=topic)).SerializeToString()
+    queue = shard.queue(task.queue)
+    queue.totals.enqueued += 1
+    expire_at = 0
+    if task.HasField("expire_time"):
+        expire_at = min(max(micros(task.expire_time), 1), LAST_INSTANT)
+    return Row(
+        identity=identity,
+        queue=queue.name,
+        id=shard.new_id(identity),
+        lane=WAITING if group_length else MAX_PRIORITY - priority,
+        ready_at=due_at,
+        due_at=due_at,
+        created_at=shard.now,
+        expire_at=expire_at,
+        alarm_at=expire_at,
+        priority=priority,
+        attempts=0,
+        max_attempts=task.max_attempts if task.HasField("max_attempts") else QUEUE_ATTEMPTS,
+        flags=0,
+        group_length=group_length,
+        completed_by=b"",
+        payload=payload,
+        details=details,
+        size=len(payload) + len(details),
+    )
+
+
+def replace_run(shard: Shard, before: Row | None, row: Row) -> None:
+    if before:
+        row.completed_by = before.completed_by
+    shard.transition(before, row)
+
+
+def lane_for(shard: Shard, row: Row) -> int:
+    limit = shard.queues[row.queue].policy.demote_after_attempts
+    return MAX_PRIORITY - row.priority + (DEMOTED if 0 < limit <= row.attempts else 0)
+
+
+def make_pending(shard: Shard, row: Row, due_at: int) -> None:
+    """A grouped task that has not started waits until it is chosen as the group's head."""
+    row.group_length = group_length_of(row.identity)
+    waits = row.group_length and not row.flags & STARTED
+    row.lane = WAITING if waits else lane_for(shard, row)
+    row.ready_at = row.due_at = due_at
+    row.alarm_at = row.expire_at
+
+
+def start_over(shard: Shard, row: Row, due_at: int) -> None:
+    """Make `row`, with its details loaded, a new run of the same task."""
+    row.id, row.created_at = shard.new_id(row.identity), shard.now
+    row.attempts, row.flags = 0, row.flags & STEP_FLAGS
+    details = row.read_details()
+    for name in ("last_error", "result", "result_headers", "signal"):
+        details.shown.ClearField(name)
+    row.write_details(details)
+    make_pending(shard, row, due_at)
+
+
+def follow_with_successor(shard: Shard, before: Row, completed_by: bytes) -> None:
+    details = before.read_details()
+    successor = details.successor
+    row = new_run(
+        shard, before.identity, successor.task, max(successor.due_at, shard.now), successor.topic
+    )
+    row.completed_by = completed_by
+    shard.transition(before, row)
+
+
+def finish(shard: Shard, before: Row, row: Row, lane: int, dead_reason: int = 0) -> None:
+    """End the run. `row` is a copy of `before`, with whatever else changes."""
+    queue = shard.queues[row.queue]
+    has_successor = row.flags & HAS_SUCCESSOR
+    row.flags = row.flags & (LAPSED | STEP_FLAGS) | dead_reason << DEAD_REASON_SHIFT
+    if (
+        lane == DEAD
+        and row.group_length
+        and row.lane != WAITING
+        and queue.policy.hold_group_on_dead
+    ):
+        row.flags |= STARTED
+    else:
+        row.group_length = 0
+    row.lane, row.ready_at, row.alarm_at = lane, shard.now, 0
+    if has_successor:
+        # Await follows the identity into its successor. A chain follows only this run.
+        if row.flags & STEP:
+            shard.work.steps.append(row)
+        follow_with_successor(shard, before, row.completed_by)
+        return
+    if lane == DEAD:
+        queue.totals.died += 1
+    shard.note_ending(row)
+    shard.transition(before, row if queue.policy.retention_in(lane) else None)
+
+
+def retry(shard: Shard, before: Row, row: Row, due_at: int) -> None:
+    """Go on with the run later, unless a successor supersedes it or it has expired."""
+    if row.flags & HAS_SUCCESSOR:
+        follow_with_successor(shard, before, row.completed_by)
+    elif 0 < row.expire_at <= shard.now:
+        finish(shard, before, row, DEAD, DEAD_REASON_EXPIRED)
+    else:
+        row.flags |= STARTED
+        make_pending(shard, row, due_at)
+        shard.transition(before, row)

@@ -1,0 +1,207 @@
+"""One shard's memory, and `transition`, through which rows change.
+
+Only the `bulk` modules of enqueue and settle change rows in another way.
+"""
+
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from random import Random
+
+from shardq_broker.core.leases import Lease, Leases
+from shardq_broker.core.queues import QueueState
+from shardq_broker.core.rows import CANCELLED, DONE, ID_BITS, SLOT_BITS, STEP, WAITING, Row
+from shardq_broker.core.slots import SlotTable
+from shardq_broker.core.windows import Budget
+from shardq_cluster.format.identity import NONCE_BYTES
+from shardq_cluster.format.times import SECOND
+from shardq_cluster.v1.records_pb2 import QueueSettings
+
+WINDOW_BYTES = 64 << 20
+GRACE = 10 * SECOND
+
+
+@dataclass(slots=True)
+class WorkingSet:
+    """What the present turn has read and changed."""
+
+    # None: known to be absent. An identity that is not a key here has not been loaded.
+    rows: dict[bytes, Row | None] = field(default_factory=dict)
+    # The changed rows, as they are in Postgres.
+    stored: dict[bytes, Row | None] = field(default_factory=dict)
+    # Groups that may need another head.
+    groups: set[bytes] = field(default_factory=set)
+    # Queues whose counts must be journalled. Their hints are sent again too.
+    counts_dirty: set[QueueState] = field(default_factory=set)
+    # Queues whose hints must be sent again.
+    hints_dirty: set[QueueState] = field(default_factory=set)
+    # Queues whose settings must be written.
+    settings_dirty: set[QueueState] = field(default_factory=set)
+    # Leases that were granted or renewed.
+    leases: list[Lease] = field(default_factory=list)
+    ended_nonces: list[bytes] = field(default_factory=list)
+    ended_watches: list[tuple[list[bytes], bytes]] = field(default_factory=list)
+    # Tasks of chains that have finished or been revived, as they then were.
+    steps: list[Row] = field(default_factory=list)
+    # How awaited tasks ended; None if they were deleted.
+    awaited: dict[bytes, Row | None] = field(default_factory=dict)
+
+
+class Shard:
+    """Only a cache of what is committed: after a failed turn it is thrown away."""
+
+    def __init__(self, slots: SlotTable, random: Random, window_bytes: int = WINDOW_BYTES) -> None:
+        self.slots = slots
+        self.random = random
+        self.now = 0
+        self.work = WorkingSet()
+        self.queues: dict[str, QueueState] = {}
+        self.leases = Leases()
+        self.budget = Budget(window_bytes)
+        self.last_serial = 0
+        self.settings_digest = 0
+        # Queues that may refuse a task: they have a quota, or are being deleted.
+        self.gated_queues: dict[str, QueueState] = {}
+        # Limited queues that may have to report to their home.
+        self.borrowing: set[QueueState] = set()
+        # The queues of topics that have been published since the settings last changed.
+        self.routes: dict[str, list[str]] = {}
+        self.awaited: set[bytes] = set()
+        # No alarm is set before this position.
+        self.next_alarm = 0
+        self.next_sweep = 0
+        # Deliveries and sweeps wait until the settings have been compared with the peers'.
+        self.settings_unverified_until = 0
+
+    def queue(self, name: str) -> QueueState:
+        """A queue exists from its first use."""
+        queue = self.queues.get(name)
+        if queue is None:
+            queue = self.queues[name] = QueueState(name, self.budget)
+            self.work.settings_dirty.add(queue)
+        return queue
+
+    def configure(self, settings: QueueSettings) -> None:
+        queue = self.queue(settings.queue.name)
+        if settings.version > queue.settings.version:
+            self.settings_digest ^= _digest(queue.settings) ^ _digest(settings)
+            queue.configure(settings)
+            self.routes.clear()
+            self.gated_queues.pop(queue.name, None)
+            if queue.policy.max_pending or settings.deleting:
+                self.gated_queues[queue.name] = queue
+            self.work.settings_dirty.add(queue)
+            self.work.hints_dirty.add(queue)
+
+    def new_id(self, identity: bytes) -> int:
+        self.last_serial += 1
+        return self.last_serial << SLOT_BITS | identity[0] << 8 | identity[1]
+
+    def adopt(self, row: Row) -> Row | None:
+        """The present version of a row that has just been read."""
+        return self.work.rows.setdefault(row.identity, row)
+
+    def retained(self, identity: bytes) -> Row | None:
+        """A loaded row, unless its retention is over and it only waits for the sweep."""
+        row = self.work.rows[identity]
+        return None if row and self.is_past_retention(row) else row
+
+    def is_past_retention(self, row: Row) -> bool:
+        if row.lane < DONE:
+            return False
+        return row.ready_at + self.queues[row.queue].policy.retention_in(row.lane) <= self.now
+
+    def transition(self, before: Row | None, after: Row | None) -> None:
+        """Replace a row. Counts, windows, alarms and groups follow from here alone.
+
+        To end a lease with the change, end it first.
+        """
+        row = after or before
+        assert row
+        identity, work = row.identity, self.work
+        queue = self.queues.get(row.queue) or self.queue(row.queue)
+        work.rows[identity] = after
+        work.stored.setdefault(identity, before)
+        work.counts_dirty.add(queue)
+        if before and queue.wanted:
+            queue.leave(before)
+        if after:
+            lane = after.lane
+            if lease := self.leases.by_identity.get(identity):
+                lease.row = after
+            elif lane < WAITING:
+                if queue.wanted:
+                    queue.enter([after], self.now)
+            elif lane >= DONE and after.ready_at <= queue.swept_to.get(lane, 0) >> ID_BITS:
+                queue.swept_to[lane] = after.ready_at << ID_BITS
+            queue.counts[lane] += 1
+            if after.alarm_at:
+                self.next_alarm = min(self.next_alarm, after.alarm_at << ID_BITS)
+            if after.group_length:
+                work.groups.add(identity[: after.group_length])
+        elif identity in self.awaited:
+            work.awaited.setdefault(identity, None)
+        if before:
+            queue.counts[before.lane] -= 1
+            if before.group_length:
+                work.groups.add(identity[: before.group_length])
+            if before.flags & STEP:
+                self._note_step(before, after)
+
+    def note_ending(self, row: Row) -> None:
+        """Tell waiters and chains. Call before the transition, which may delete the row."""
+        if row.identity in self.awaited:
+            self.work.awaited.setdefault(row.identity, row)
+        if row.flags & STEP and row.lane >= DONE:
+            self.work.steps.append(row)
+
+    def _note_step(self, before: Row, after: Row | None) -> None:
+        if after and after.flags & STEP:
+            if after.lane < DONE <= before.lane:
+                self.work.steps.append(after)
+        elif before.lane < DONE:
+            removed = before.copy()
+            removed.lane, removed.ready_at = CANCELLED, self.now
+            self.work.steps.append(removed)
+
+    def open_leases(self, leases: list[Lease]) -> None:
+        """The leases must all be of one queue, and expire at the same time."""
+        self.leases.add(leases)
+        self.queues[leases[0].row.queue].leased += len(leases)
+        self.work.leases += leases
+
+    def renew_lease(self, lease: Lease, expires_at: int) -> None:
+        self.leases.remove([lease])
+        lease.expires_at = expires_at
+        self.leases.add([lease])
+        self.work.leases.append(lease)
+
+    def end_lease(self, lease: Lease) -> None:
+        self.leases.remove([lease])
+        self.queues[lease.row.queue].leased -= 1
+        self.work.ended_nonces.append(lease.token[-NONCE_BYTES:])
+        if lease.ended_tokens is not None:
+            self.work.ended_watches.append((lease.ended_tokens, lease.token))
+
+    def give_grace(self) -> None:
+        """After an outage, workers get time to reach us before their leases lapse."""
+        for lease in self.leases.expired(self.now + GRACE, len(self.leases.by_identity)):
+            self.renew_lease(lease, self.now + GRACE)
+
+    def trim_windows(self) -> None:
+        while self.budget.used > self.budget.limit:
+            for queue in self.queues.values():
+                for window in (*queue.windows.values(), *queue.fresh.values()):
+                    window.cut(len(window.rows) // 2)
+
+    def forget_positions(self) -> None:
+        """Call when slots come or go: windows, alarms and sweeps must read from the start."""
+        self.next_alarm = 0
+        for queue in self.queues.values():
+            queue.forget_windows()
+            queue.swept_to.clear()
+            self.work.hints_dirty.add(queue)
+
+
+def _digest(settings: QueueSettings) -> int:
+    text = f"{settings.queue.name} {settings.version}".encode()
+    return int.from_bytes(blake2b(text, digest_size=8).digest()) if settings.version else 0

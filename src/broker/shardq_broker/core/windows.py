@@ -1,0 +1,100 @@
+"""The due-time index in memory: the front of one lane."""
+
+from bisect import bisect_left
+
+from shardq_broker.core.rows import ID_BITS, INLINE_BYTES, Row
+
+_ROW_OVERHEAD = 550
+
+
+class Budget:
+    """The memory that a broker's windows share."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+
+
+def _weight(rows: list[Row]) -> int:
+    sizes = [len(row.identity) + (row.size if row.size <= INLINE_BYTES else 0) for row in rows]
+    return _ROW_OVERHEAD * len(rows) + sum(sizes)
+
+
+class Window:
+    """Holds every unleased row of its lane from `floor` up to, but not including, `watermark`."""
+
+    __slots__ = ("_budget", "floor", "lane", "positions", "queue", "rows", "watermark")
+
+    def __init__(self, queue: str, lane: int, watermark: int, budget: Budget) -> None:
+        self.queue = queue
+        self.lane = lane
+        self.floor = 0
+        self.watermark = watermark
+        self.positions: list[int] = []
+        self.rows: list[Row] = []
+        self._budget = budget
+
+    def first(self) -> int:
+        """No unleased row of the lane lies between the floor and this position."""
+        return self.positions[0] if self.positions else self.watermark
+
+    def index(self, row: Row) -> int:
+        return bisect_left(self.positions, row.ready_at << ID_BITS | row.id)
+
+    def count_until(self, instant: int) -> int:
+        return bisect_left(self.positions, instant + 1 << ID_BITS)
+
+    def has_all_until(self, instant: int) -> bool:
+        return self.watermark >> ID_BITS > instant
+
+    def add(self, rows: list[Row], horizon: int) -> None:
+        """The rows must share `ready_at`, and no other row's id may lie between theirs."""
+        time = rows[0].ready_at << ID_BITS
+        position = time | rows[0].id
+        if not self.floor <= position < self.watermark:
+            return
+        index = bisect_left(self.positions, position)
+        if rows[0].ready_at > horizon:
+            self.cut(index)
+            self.watermark = position
+        else:
+            self.positions[index:index] = [time | row.id for row in rows]
+            self.rows[index:index] = rows
+            self._budget.used += _weight(rows)
+
+    def remove(self, row: Row) -> None:
+        position = row.ready_at << ID_BITS | row.id
+        positions = self.positions
+        if not positions or not positions[0] <= position <= positions[-1]:
+            return
+        index = bisect_left(positions, position)
+        if positions[index] == position:
+            del self.positions[index]
+            self._budget.used -= _weight([self.rows.pop(index)])
+
+    def extend(self, rows: list[Row], watermark: int) -> None:
+        """Append what a read from the old watermark found."""
+        self.positions += [row.ready_at << ID_BITS | row.id for row in rows]
+        self.rows += rows
+        self.watermark = watermark
+        self._budget.used += _weight(rows)
+
+    def pop(self, count: int) -> list[Row]:
+        rows = self.rows[:count]
+        del self.rows[:count], self.positions[:count]
+        self._budget.used -= _weight(rows)
+        return rows
+
+    def cut(self, keep: int) -> None:
+        """Forget all but the first rows. They stay in Postgres, behind the watermark."""
+        if keep < len(self.rows):
+            self.watermark = self.positions[keep]
+            self._budget.used -= _weight(self.rows[keep:])
+            del self.rows[keep:], self.positions[keep:]
+
+    def start_at(self, instant: int) -> None:
+        floor = max(instant, 0) << ID_BITS
+        if floor > self.floor:
+            self.pop(bisect_left(self.positions, floor))
+            self.floor = floor
+            self.watermark = max(self.watermark, floor)

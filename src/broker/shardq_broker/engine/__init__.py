@@ -1,1 +1,0 @@
-"""The rules. No I/O and no clock: time and randomness come in through `Shard`."""

@@ -1,0 +1,65 @@
+"""The calls on one chain."""
+
+from shardq.v1.chain_service_pb2 import Chain
+from shardq_broker.core.records import content_of
+from shardq_broker.core.rows import PARKED, Row
+from shardq_broker.features.chains import rules
+from shardq_broker.loop.cascade import cascade
+from shardq_broker.loop.turn import Call, Turn
+from shardq_broker.tasks.edit.commands import load_task
+from shardq_cluster.v1.link_pb2 import Reply
+
+
+async def start(turn: Turn, call: Call) -> Reply:
+    identity = call.subjects[0]
+    await cascade(turn)
+    if not await turn.load_whole(identity):
+        return Reply(again=True)
+    rules.start(turn.shard, identity, call.request.start_chain)
+    return await _show(turn, identity)
+
+
+async def get(turn: Turn, call: Call) -> Reply:
+    if not await _load(turn, call.subjects[0]):
+        return Reply(again=True)
+    return await _show(turn, call.subjects[0])
+
+
+async def abort(turn: Turn, call: Call) -> Reply:
+    if not (row := await _load(turn, call.subjects[0])):
+        return Reply(again=True)
+    rules.abort(turn.shard, row, await _present_task(turn, content_of(row, Chain)))
+    return await _show(turn, row.identity)
+
+
+async def retry(turn: Turn, call: Call) -> Reply:
+    if not (row := await _load(turn, call.subjects[0])):
+        return Reply(again=True)
+    task = await _present_task(turn, content_of(row, Chain))
+    rules.retry(turn.shard, row, task, call.request.retry_chain)
+    return await _show(turn, row.identity)
+
+
+async def _load(turn: Turn, identity: bytes) -> Row | None:
+    """A step may have finished earlier in this turn, so the chain catches up first."""
+    await cascade(turn)
+    return await load_task(turn, identity)
+
+
+async def _present_task(turn: Turn, chain: Chain) -> Row | None:
+    if not (identity := rules.present_task(chain)):
+        return None
+    await turn.load([identity])
+    row = turn.shard.work.rows[identity]
+    await turn.load_bodies_regardless(filter(None, [row]), payloads=False)
+    return row
+
+
+async def _show(turn: Turn, identity: bytes) -> Reply:
+    await cascade(turn)
+    row = turn.shard.work.rows[identity]
+    chain = content_of(row, Chain)
+    step = rules.present_step(chain)
+    if row and row.lane == PARKED and step and (task := await _present_task(turn, chain)):
+        rules.show_task(turn.shard, step, task)
+    return Reply(record=chain.SerializeToString())

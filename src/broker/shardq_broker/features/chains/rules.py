@@ -1,0 +1,211 @@
+"""Chains. A chain's record and its steps' tasks share a slot, so they change together.
+
+The record is PARKED while the chain runs, and DEAD while it is failed; either way it holds its
+group, which is the resource. Every row here must be whole.
+"""
+
+from shardq.limits import MAX_CHAIN_BYTES
+from shardq.v1 import chain_service_pb2 as api
+from shardq.v1 import task_pb2 as tasks
+from shardq_broker.core.records import content_of, new_record, with_content
+from shardq_broker.core.rows import (
+    CANCELLED,
+    CANCELLING,
+    DEAD,
+    DONE,
+    OF_LARGE_CHAIN,
+    PARKED,
+    STARTED,
+    STEP,
+    Row,
+)
+from shardq_broker.core.runs import finish, later, make_pending, new_run, replace_run
+from shardq_broker.core.shard import Shard
+from shardq_broker.core.views import describe
+from shardq_broker.features.forwarding.outbox import send
+from shardq_broker.tasks.edit import rules as edits
+from shardq_cluster.errors import Invalid, NotNow, quoted
+from shardq_cluster.format.identity import identity_of, names_of, slot_for
+from shardq_cluster.format.times import micros, timestamp
+from shardq_cluster.v1.records_pb2 import Parcel
+
+ENDED = (api.CHAIN_STATE_DONE, api.CHAIN_STATE_FAILED, api.CHAIN_STATE_ABORTED)
+_LARGE_BYTES = 64 << 10
+# With 100 steps, longer errors would crowd a response.
+_KEPT_ERROR_CHARACTERS = 2000
+
+
+def present_step(chain: api.Chain) -> api.Step | None:
+    return next((step for step in chain.steps if step.state != tasks.TASK_STATE_DONE), None)
+
+
+def present_task(chain: api.Chain) -> bytes | None:
+    step = present_step(chain)
+    if step and step.HasField("task"):
+        return identity_of(step.task.queue, step.task.group, step.task.key)
+    return None
+
+
+def start(shard: Shard, identity: bytes, chain: api.Chain) -> None:
+    if existing := shard.retained(identity):
+        if (earlier := content_of(existing, api.Chain)).state in ENDED:
+            _notify(shard, identity, earlier, chain.notify)
+        return
+    chain.state = api.CHAIN_STATE_WAITING
+    chain.create_time.CopyFrom(timestamp(shard.now))
+    # With equal due times, a group goes by arrival.
+    row = new_record(shard, identity, chain, due_at=0)
+    replace_run(shard, shard.work.rows[identity], row)
+    if not chain.resource:
+        begin(shard, row)
+
+
+def begin(shard: Shard, row: Row) -> None:
+    """The chain has its resource."""
+    _start_next_step(shard, row, content_of(row, api.Chain))
+
+
+def follow_step(shard: Shard, row: Row, task: Row) -> None:
+    """A step's task has finished, or has been revived."""
+    chain = content_of(row, api.Chain)
+    step = present_step(chain)
+    if not step or step.task.key != names_of(task.identity)[2] or row.lane not in (PARKED, DEAD):
+        return
+    if task.lane < DONE:
+        if row.lane == DEAD:
+            step.ClearField("finish_time")
+            _run(shard, row, chain)
+        return
+    if row.lane == DEAD:
+        return
+    show_task(shard, step, task)
+    if row.flags & CANCELLING:
+        finish(shard, row, with_content(row, chain), CANCELLED)
+    elif task.lane == DONE:
+        step.last_error = step.last_error[:_KEPT_ERROR_CHARACTERS]
+        _start_next_step(shard, row, chain)
+    else:
+        why = f"died: {step.last_error}" if task.lane == DEAD else "was cancelled or deleted"
+        _end(shard, row, chain, api.CHAIN_STATE_FAILED, f"step {step.name} {why}")
+        finish(shard, row, with_content(row, chain), DEAD)
+
+
+def show_task(shard: Shard, step: api.Step, row: Row) -> None:
+    task = describe(shard, row)
+    step.state, step.attempt, step.result = task.state, task.attempt, task.result
+    step.last_error = task.last_error
+    if task.HasField("finish_time"):
+        step.finish_time.CopyFrom(task.finish_time)
+
+
+def abort(shard: Shard, before: Row, task: Row | None) -> None:
+    chain = content_of(before, api.Chain)
+    if chain.state in (api.CHAIN_STATE_DONE, api.CHAIN_STATE_ABORTED):
+        return
+    _end(shard, before, chain, api.CHAIN_STATE_ABORTED, "the chain was aborted")
+    step = present_step(chain)
+    if task and step and before.lane == PARKED:
+        # It keeps the resource until the step's task has finished, which a lease may put off.
+        show_task(shard, step, edits.cancel(shard, task))
+        row = with_content(before, chain)
+        row.flags |= CANCELLING
+        shard.note_ending(row)
+        shard.transition(before, row)
+        return
+    finish(shard, before, with_content(before, chain), CANCELLED)
+    if task:
+        edits.cancel(shard, task)
+
+
+def retry(shard: Shard, before: Row, task: Row | None, request: api.RetryChainRequest) -> None:
+    chain = content_of(before, api.Chain)
+    if before.flags & CANCELLING:
+        raise NotNow("the aborted step is still leased; retry the chain once that lease has ended")
+    if chain.state not in ENDED:
+        raise NotNow("the chain is waiting or running; abort it first")
+    names = [step.name for step in chain.steps]
+    stopped = present_step(chain)
+    reached = names.index(stopped.name) if stopped else len(names)
+    if request.from_step and request.from_step not in names:
+        raise Invalid(f"from_step is {quoted(request.from_step)}, which the chain does not have")
+    first = names.index(request.from_step) if request.from_step else reached
+    if first == len(names):
+        raise NotNow("the chain is done; name the step to run again in from_step")
+    if first > reached:
+        raise NotNow(f"the chain has not got past step {quoted(names[reached])}")
+    for index, step in enumerate(chain.steps):
+        if index in (first, reached) or (index > first and not request.only_step):
+            for name in ("state", "attempt", "result", "last_error", "start_time", "finish_time"):
+                step.ClearField(name)
+            step.ClearField("task")
+    if task:
+        edits.cancel(shard, task)
+    if before.lane == DEAD or not chain.resource:
+        _start_next_step(shard, before, chain)
+        return
+    _clear_ending(chain, api.CHAIN_STATE_WAITING)
+    row = with_content(before, chain)
+    row.id, row.flags = shard.new_id(row.identity), 0
+    make_pending(shard, row, 0)
+    shard.transition(before, row)
+
+
+def _start_next_step(shard: Shard, before: Row, chain: api.Chain) -> None:
+    if step := present_step(chain):
+        _create_task(shard, chain, step)
+        _run(shard, before, chain)
+    else:
+        _end(shard, before, chain, api.CHAIN_STATE_DONE, "")
+        finish(shard, before, with_content(before, chain), DONE)
+
+
+def _run(shard: Shard, before: Row, chain: api.Chain) -> None:
+    _clear_ending(chain, api.CHAIN_STATE_RUNNING)
+    row = with_content(before, chain)
+    row.lane, row.flags = PARKED, STARTED
+    shard.transition(before, row)
+
+
+def _create_task(shard: Shard, chain: api.Chain, step: api.Step) -> None:
+    # The random part makes the identity new, so it need not be read first.
+    key = f"{chain.id[:64]}/{step.name}/{shard.random.randbytes(8).hex()}"
+    step.task.CopyFrom(api.TaskRef(queue=step.queue, key=key, group=chain.resource or chain.id))
+    step.state = tasks.TASK_STATE_PENDING
+    step.start_time.CopyFrom(timestamp(shard.now))
+    task = tasks.NewTask(queue=step.queue, payload=step.payload, headers=chain.headers)
+    if step.HasField("max_attempts"):
+        task.max_attempts = step.max_attempts
+    identity = identity_of(step.queue, step.task.group, key)
+    row = new_run(shard, identity, task, later(shard.now, micros(step.delay)))
+    size = sum(len(each.payload) + len(each.result) for each in chain.steps)
+    details = row.read_details()
+    context = details.shown.chain
+    context.id, context.resource, context.step = chain.id, chain.resource, step.name
+    context.max_result_bytes = MAX_CHAIN_BYTES - size
+    for earlier in chain.steps:
+        if earlier.name == step.name:
+            break
+        context.results[earlier.name] = earlier.result
+    row.write_details(details)
+    row.flags = STEP | (OF_LARGE_CHAIN if size > _LARGE_BYTES else 0)
+    shard.transition(None, row)
+
+
+def _clear_ending(chain: api.Chain, state: api.ChainState.ValueType) -> None:
+    chain.state, chain.error = state, ""
+    chain.ClearField("finish_time")
+
+
+def _end(
+    shard: Shard, row: Row, chain: api.Chain, state: api.ChainState.ValueType, error: str
+) -> None:
+    chain.state, chain.error = state, error[:_KEPT_ERROR_CHARACTERS]
+    chain.finish_time.CopyFrom(timestamp(shard.now))
+    _notify(shard, row.identity, chain, chain.notify)
+
+
+def _notify(shard: Shard, identity: bytes, chain: api.Chain, ref: api.TaskRef) -> None:
+    if ref.key:
+        data = b"" if chain.error else chain.steps[-1].result
+        parcel = Parcel(signal_to=ref, signal=tasks.TaskSignal(data=data, error=chain.error))
+        send(shard, identity, slot_for(ref.group or ref.key), parcel)

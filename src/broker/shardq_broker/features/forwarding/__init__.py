@@ -1,0 +1,1 @@
+"""Carrying follow-ups, firings and notifications to other slots, exactly once."""

@@ -1,0 +1,1 @@
+"""Rate limits, lease limits, quotas and the breaker, over the whole cluster."""

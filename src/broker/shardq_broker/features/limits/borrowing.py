@@ -1,0 +1,196 @@
+"""One shard's part in a queue's cluster-wide limits. It uses only what the home has lent it.
+
+The shard reports a `Need`, which also returns what it no longer holds. The home answers with a
+`Loan`: what it adds, and the fair share that the shard should come down to.
+"""
+
+from dataclasses import dataclass
+
+from shardq_broker.core.policy import Policy
+from shardq_broker.core.rows import NEVER
+from shardq_broker.features.limits.pacing import Pacer
+from shardq_cluster.format.times import SECOND
+from shardq_cluster.v1.link_pb2 import Loan, Need
+from shardq_cluster.v1.records_pb2 import BREAKER_PHASE_UNSPECIFIED, Shares
+
+KINDS = ("leases", "permits", "burst", "pending")
+
+_REPORT_EVERY = SECOND // 10
+# An answer that the quota is full is trusted for this long.
+_FULL_FOR = SECOND // 10
+# After waiting this long for quota, refuse: a shard that is down may hold it for ever.
+_DENIED_FOR = 2 * SECOND
+
+
+@dataclass(slots=True)
+class Amounts:
+    leases: int = 0
+    permits: int = 0
+    burst: int = 0
+    pending: int = 0
+
+    def as_shares(self) -> Shares:
+        return Shares(
+            leases=self.leases, permits=self.permits, burst=self.burst, pending=self.pending
+        )
+
+
+class Borrowing:
+    def __init__(self, policy: Policy) -> None:
+        self.breaker = BREAKER_PHASE_UNSPECIFIED
+        # Attempts that have ended since the last report.
+        self.succeeded = self.failed = 0
+        self._policy = policy
+        self._pacer = Pacer(policy.period)
+        # What the home counts as ours.
+        self._held = Amounts()
+        # At most what is held. The rest goes back as it comes free.
+        self._usable = Amounts()
+        # What the home knows: the last need that it answered, with its loan added.
+        self._noted = Need(settings_version=-1)
+        # The least that the ledger can say, whichever of our reports have arrived.
+        self._leases_in_ledger = 0
+        self._reported_at = self._heard_at = 0
+        # Part of our fair share is still with other shards.
+        self._owed = False
+        # Since the last report.
+        self._arrivals = self._burst_spent = 0
+        # Whether the home last found the quota full, and since when it has had none for us.
+        self._full = False
+        self._denied_since = 0
+
+    def configure(self, policy: Policy) -> None:
+        """Nothing is usable until the home has lent it under the new settings."""
+        self._policy, self._usable, self._full = policy, Amounts(), False
+        self._pacer.period = policy.period
+        self.succeeded = self.failed = 0
+        if not policy.breaker:
+            self.breaker = BREAKER_PHASE_UNSPECIFIED
+
+    def room(self, now: int, leased: int) -> tuple[int, int]:
+        """How many may be delivered now, and if none, when time alone changes that."""
+        usable, pacer = self._usable, self._pacer
+        leases = usable.leases - leased if self._policy.limits_leases else NEVER
+        if leases <= 0 or not self._policy.limits_rate:
+            return max(leases, 0), NEVER
+        self._advance(now)
+        if by_rate := pacer.room(usable.permits) + max(usable.burst - pacer.burst_used, 0):
+            return min(leases, by_rate), NEVER
+        return 0, pacer.next_room(usable.permits)
+
+    def note_deliveries(self, now: int, count: int) -> None:
+        if count and self._policy.limits_rate:
+            self._advance(now)
+            self._pacer.use(count, self._usable.permits)
+
+    def admits(self, now: int, pending: int) -> bool | None:
+        """Whether the quota has room for another task. None: not known until the home answers."""
+        self._arrivals += 1
+        if pending < self._usable.pending:
+            self._denied_since = 0
+            return True
+        if now - self._heard_at > _FULL_FOR:
+            return None
+        self._denied_since = self._denied_since or now
+        return False if self._full or now - self._denied_since > _DENIED_FOR else None
+
+    def blocked_by(self, now: int, leased: int, due: int) -> list[str]:
+        """The settings that keep some of the due tasks from being delivered."""
+        if self.breaker:
+            return ["breaker"]
+        if self._policy.max_leased and self._usable.leases <= leased:
+            return ["max_leased"]
+        self._advance(now)
+        paced = self._policy.permits and self._pacer.room(self._usable.permits) < due
+        return ["rate_limit"] if paced else []
+
+    def lease_moved_away(self) -> None:
+        """The lease's share of the limit moved to the new owner with it."""
+        self._held.leases = max(self._held.leases - 1, 0)
+        self._usable.leases = min(self._usable.leases, self._held.leases)
+
+    def home_knows_of(self, leased: int) -> bool:
+        return not self._policy.limits_leases or leased <= self._leases_in_ledger
+
+    def need(self, now: int, version: int, leased: int, pending: int, ready: int) -> Need | None:
+        """What to tell the home, giving up what is neither used nor usable. None if at rest."""
+        self._advance(now)
+        used, wanted = self._demand(leased, pending, ready)
+        for kind in KINDS:
+            setattr(self._held, kind, max(getattr(used, kind), getattr(self._usable, kind)))
+        need = Need(
+            settings_version=version,
+            held=self._held.as_shares(),
+            used=used.as_shares(),
+            wanted=wanted.as_shares(),
+            succeeded=self.succeeded,
+            failed=self.failed,
+            burst_spent=self._burst_spent,
+        )
+        # Permits come free with time alone, and must then be returned.
+        satisfied = self._held == used == wanted and not used.permits
+        self._leases_in_ledger = min(self._leases_in_ledger, need.held.leases)
+        return None if satisfied and need == self._noted else need
+
+    def is_urgent(self, now: int, need: Need) -> bool:
+        """Whether the home must hear of this need now."""
+        noted = self._noted
+        return bool(
+            now - self._reported_at >= _REPORT_EVERY
+            or need.settings_version != noted.settings_version
+            or need.held != noted.held
+            or _lacking(need) - _lacking(noted)
+            # An Enqueue call is waiting.
+            or "pending" in _lacking(need)
+            or self._owed
+            # The breaker may have to open.
+            or need.failed
+        )
+
+    def note_report(self, now: int) -> None:
+        self._reported_at = now
+        self._arrivals = self.succeeded = self.failed = self._burst_spent = 0
+
+    def receive(self, now: int, need: Need, loan: Loan) -> None:
+        self._advance(now)
+        if loan.extra.permits and not self._usable.permits:
+            self._pacer.skip_first_wait()
+        self._leases_in_ledger = need.held.leases + loan.extra.leases
+        self._noted = Need(
+            settings_version=need.settings_version, used=need.used, wanted=need.wanted
+        )
+        self._owed = False
+        for kind in KINDS:
+            extra, fair = getattr(loan.extra, kind), getattr(loan.fair, kind)
+            held = getattr(self._held, kind) + extra
+            setattr(self._held, kind, held)
+            setattr(self._usable, kind, min(held, fair))
+            setattr(self._noted.held, kind, getattr(need.held, kind) + extra)
+            self._owed |= held < min(fair, getattr(need.wanted, kind))
+        if now - self._heard_at > _DENIED_FOR:
+            self._denied_since = 0
+        self.breaker, self._full, self._heard_at = loan.breaker, loan.full, now
+
+    def _demand(self, leased: int, pending: int, ready: int) -> tuple[Amounts, Amounts]:
+        """What is used, and what would be if there were no limit."""
+        policy, used, wanted = self._policy, Amounts(), Amounts()
+        if policy.limits_leases:
+            used.leases, wanted.leases = leased, leased + ready
+        if policy.limits_rate:
+            used.permits, used.burst = self._pacer.permits_used, self._pacer.burst_used
+            wanted.permits = used.permits + ready
+            wanted.burst = used.burst + ready if policy.burst else 0
+        if policy.max_pending:
+            used.pending, wanted.pending = pending, pending + self._arrivals
+        return used, wanted
+
+    def _advance(self, now: int) -> None:
+        # A permit comes free again; burst is used up, and only a lull restores it.
+        if spent := self._pacer.advance(now, self._usable.permits):
+            self._burst_spent += spent
+            self._held.burst -= spent
+            self._usable.burst = max(self._usable.burst - spent, 0)
+
+
+def _lacking(need: Need) -> set[str]:
+    return {kind for kind in KINDS if getattr(need.wanted, kind) > getattr(need.held, kind)}

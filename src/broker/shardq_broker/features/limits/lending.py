@@ -1,0 +1,139 @@
+"""A queue's home lends its limits to the shards. What is lent is lent again only once returned."""
+
+from collections.abc import Collection
+from math import ceil
+
+from shardq_broker.core.policy import Policy
+from shardq_broker.features.limits.borrowing import KINDS, Amounts
+from shardq_broker.features.limits.breaker import Outcomes, advance, ramped
+from shardq_cluster.format.times import SECOND
+from shardq_cluster.v1 import records_pb2 as records
+from shardq_cluster.v1.link_pb2 import Borrow, Loan, Need
+
+_UNLIMITED = 1 << 40
+# A shard that has been silent for this long is left with what it holds.
+_SILENT_AFTER = 2 * SECOND
+# What nobody asks for goes to the shards that have asked for something within this time.
+_ACTIVE_FOR = SECOND
+_ROTATE_EVERY = SECOND // 2
+
+
+class Lender:
+    """Only the ledger matters for safety. What is kept here steers fairness, and may be lost."""
+
+    def __init__(self) -> None:
+        self._needs: dict[str, tuple[Need, int]] = {}
+        self._active_at: dict[tuple[str, str], int] = {}
+        self._outcomes = Outcomes()
+        self._burst_debt, self._debt_at = 0.0, 0
+
+    def lend(
+        self,
+        ledger: records.Ledger,
+        policy: Policy,
+        borrow: Borrow,
+        need: Need,
+        serving: Collection[str],
+        now: int,
+    ) -> Loan:
+        account = ledger.accounts[borrow.shard]
+        if (borrow.term, borrow.sequence) <= (account.term, account.sequence):
+            return Loan()
+        self._repay_burst(policy, now, need.burst_spent)
+        self._needs[borrow.shard] = Need.FromString(need.SerializeToString()), now
+        advance(ledger, policy.breaker, self._outcomes, need, now)
+        loan = Loan(noted=True, breaker=ledger.breaker)
+        others = [each for name, each in ledger.accounts.items() if name != borrow.shard]
+        # Under new settings, nothing is lent until every shard has said what it already uses.
+        current = {
+            name
+            for name, each in ledger.accounts.items()
+            if each.settings_version == need.settings_version
+        }
+        all_heard = {borrow.shard, *current} >= set(serving)
+        capacity = self._capacity(ledger, policy, now)
+        held = records.Shares()
+        for kind in KINDS:
+            total, own = getattr(capacity, kind), getattr(need.held, kind)
+            fair = self._fair_shares(ledger, kind, total, now)[borrow.shard]
+            free = total - own - sum(getattr(each.held, kind) for each in others)
+            extra = max(min(fair - own, free), 0) if all_heard else 0
+            setattr(loan.fair, kind, fair)
+            setattr(loan.extra, kind, extra)
+            setattr(held, kind, own + extra)
+        loan.full = all_heard and self._pending(ledger, now) >= capacity.pending
+        # The stamp is stored with every change, so that no older report can undo one.
+        stamp = borrow.term, need.settings_version
+        if (
+            held != need.held
+            or held != account.held
+            or stamp != (account.term, account.settings_version)
+        ):
+            account.held.CopyFrom(held)
+            account.term, account.settings_version = stamp
+            account.sequence = borrow.sequence
+        return loan
+
+    def _capacity(self, ledger: records.Ledger, policy: Policy, now: int) -> Amounts:
+        capacity = Amounts(
+            leases=(policy.max_leased or _UNLIMITED) if policy.limits_leases else 0,
+            permits=(policy.permits or _UNLIMITED) if policy.limits_rate else 0,
+            pending=policy.max_pending,
+        )
+        if ledger.breaker == records.BREAKER_PHASE_OPEN:
+            capacity.leases = capacity.permits = 0
+        elif ledger.breaker == records.BREAKER_PHASE_PROBING:
+            capacity.leases = capacity.permits = 1
+        elif ledger.breaker == records.BREAKER_PHASE_RAMPING and policy.breaker:
+            capacity.permits = ramped(policy.breaker, policy.permits, now - ledger.breaker_since)
+        else:
+            capacity.burst = max(policy.burst - ceil(self._burst_debt), 0)
+        return capacity
+
+    def _repay_burst(self, policy: Policy, now: int, spent: int) -> None:
+        """Permits that nobody wants restore the burst."""
+        wanted = sum(need.wanted.permits for need in self._recent_needs(now).values())
+        repaid = max(policy.permits - wanted, 0) * max(now - self._debt_at, 0) / policy.period
+        self._burst_debt, self._debt_at = max(self._burst_debt - repaid, 0) + spent, now
+
+    def _recent_needs(self, now: int) -> dict[str, Need]:
+        return {name: need for name, (need, at) in self._needs.items() if now - at < _SILENT_AFTER}
+
+    def _pending(self, ledger: records.Ledger, now: int) -> int:
+        needs = self._recent_needs(now)
+        return sum(
+            needs[name].used.pending if name in needs else account.held.pending
+            for name, account in ledger.accounts.items()
+        )
+
+    def _fair_shares(
+        self, ledger: records.Ledger, kind: str, total: int, now: int
+    ) -> dict[str, int]:
+        needs = self._recent_needs(now)
+        names = sorted(needs)
+        # When there is less than one for each, they take turns.
+        first = now // _ROTATE_EVERY % len(names)
+        names = names[first:] + names[:first]
+        # Stored tasks cannot be given back on request, as leases and permits are in time.
+        shares = {name: needs[name].used.pending if kind == "pending" else 0 for name in names}
+        wants = {name: getattr(needs[name].wanted, kind) - shares[name] for name in names}
+        self._active_at.update({(name, kind): now for name in names if wants[name] > 0})
+        recently_active = [
+            name for name in names if now - self._active_at.get((name, kind), 0) < _ACTIVE_FOR
+        ]
+        silent = [each for name, each in ledger.accounts.items() if name not in needs]
+        left = total - sum(getattr(each.held, kind) for each in silent) - sum(shares.values())
+        _spread(shares, dict.fromkeys(recently_active, _UNLIMITED), _spread(shares, wants, left))
+        return shares
+
+
+def _spread(shares: dict[str, int], wants: dict[str, int], amount: int) -> int:
+    """Add to the shares evenly, none beyond its want. Returns what is left."""
+    while amount > 0 and (wants := {name: want for name, want in wants.items() if want > 0}):
+        each = max(amount // len(wants), 1)
+        for name, want in wants.items():
+            given = min(each, want, amount)
+            shares[name] += given
+            wants[name] -= given
+            amount -= given
+    return amount

@@ -1,0 +1,123 @@
+"""The steps of moving slots, each a turn of its own."""
+
+from collections.abc import Mapping, Sequence
+
+from shardq_broker.core.slots import Phase, Slot
+from shardq_broker.features.moves import rules
+from shardq_broker.features.moves.rules import unchanged
+from shardq_broker.loop.recovery import reopen_leases
+from shardq_broker.loop.turn import Call, Turn
+from shardq_broker.store import schema, transfer
+from shardq_cluster.config.placement import placement_digest
+from shardq_cluster.errors import NotNow
+from shardq_cluster.format.identity import slot_of
+from shardq_cluster.v1.link_pb2 import Handover, Move, Reply
+
+
+async def record(turn: Turn, slots: Sequence[Slot]) -> None:
+    shard = turn.shard
+    await turn.begin()
+    await schema.write_slots(turn.connection, list(slots))
+    served = bytes(shard.slots.served)
+    shard.slots.record(slots)
+    if shard.slots.served != served:
+        shard.forget_positions()
+        turn.watchers.redirect_waiters(everyone=False)
+
+
+async def advance(turn: Turn, slots: Sequence[Slot], phase: Phase) -> list[Slot]:
+    advanced = [slot._replace(phase=phase) for slot in unchanged(turn.shard, slots)]
+    await record(turn, advanced)
+    return advanced
+
+
+async def freeze(turn: Turn, slots: Sequence[Slot], target: str) -> list[Slot]:
+    leaving = [rules.frozen(slot, target) for slot in unchanged(turn.shard, slots)]
+    await record(turn, leaving)
+    return leaving
+
+
+async def give(turn: Turn, slots: Sequence[Slot]) -> None:
+    await record(turn, [rules.given(slot) for slot in unchanged(turn.shard, slots)])
+
+
+async def abandon(turn: Turn, slots: Sequence[Slot]) -> None:
+    """End an attempt without the target's help."""
+    await record(turn, [rules.abandoned(slot) for slot in unchanged(turn.shard, slots)])
+
+
+async def adopt_claims(turn: Turn, slots: Sequence[Slot], claims: Mapping[int, Slot]) -> None:
+    """Bring records into line with their owners' later claims."""
+    slots = unchanged(turn.shard, slots)
+    name = turn.shard.slots.shard
+    await finish_giving(
+        turn, [slot for slot in slots if slot.phase == Phase.GIVEN or slot.owner == name]
+    )
+    # Whatever rows remain here are left over, and go as a given slot's do.
+    await record(turn, [claims[slot.number]._replace(phase=Phase.CLEARING) for slot in slots])
+
+
+async def finish_giving(turn: Turn, slots: Sequence[Slot]) -> None:
+    """The target has taken over, so the slots' leases and counts are no longer ours."""
+    clearing = await advance(turn, slots, Phase.CLEARING)
+    rules.drop_leases(turn.shard, clearing)
+    await _count(turn, clearing, -1)
+
+
+async def clear_some(turn: Turn, slots: Sequence[Slot], limit: int) -> None:
+    clearing = unchanged(turn.shard, slots)
+    await turn.begin()
+    if await transfer.delete_rows(turn.connection, clearing, limit) < limit:
+        await advance(turn, clearing, Phase.SETTLED)
+
+
+async def receive(turn: Turn, call: Call) -> Reply:
+    """The target's side of a step."""
+    move, weights = call.request.move, call.topology.config.current.weights
+    slots = rules.accept_step(turn.shard.slots, move, placement_digest(weights))
+    match move.WhichOneof("step"):
+        case "begin":
+            await _wipe(turn, move, slots, Phase.ARRIVING)
+        case "discard":
+            await _wipe(turn, move, slots, Phase.SETTLED)
+        case "rows":
+            if move.rows.schema_version != len(schema.MIGRATIONS):
+                raise NotNow("the two brokers run different versions; finish the upgrade first")
+            await turn.begin()
+            await transfer.copy_in(turn.connection, move.rows.data)
+        case "own":
+            if slots:
+                await _take_over(turn, slots, move.own)
+            # The source must count the leases until their limit's home has heard of them from us.
+            queues = turn.shard.queues.values()
+            return Reply(again=not all(each.limits.home_knows_of(each.leased) for each in queues))
+    return Reply()
+
+
+async def _wipe(turn: Turn, move: Move, slots: list[Slot], phase: Phase) -> None:
+    # A later epoch proves that a slot that we gave away was taken over.
+    await finish_giving(turn, [slot for slot in slots if slot.phase == Phase.GIVEN])
+    await transfer.delete_rows(turn.connection, slots, None)
+    source = move.source
+    await record(
+        turn, [Slot(s.number, source, move.epochs[s.number], phase, source) for s in slots]
+    )
+
+
+async def _take_over(turn: Turn, slots: list[Slot], given: Handover) -> None:
+    shard = turn.shard
+    await record(turn, [Slot(slot.number, shard.slots.shard, slot.epoch + 1) for slot in slots])
+    await _count(turn, slots, +1)
+    # Ids within a slot keep rising, and so stay unique and in order of arrival.
+    shard.last_serial = max(shard.last_serial, given.last_serial)
+    numbers = {slot.number for slot in slots}
+    for batch in given.leases:
+        batch.tokens[:] = [token for token in batch.tokens if slot_of(token) in numbers]
+    await reopen_leases(shard, turn.connection, given.leases)
+
+
+async def _count(turn: Turn, slots: Sequence[Slot], sign: int) -> None:
+    for name, lane, count in await transfer.count_rows(turn.connection, slots):
+        queue = turn.shard.queue(name)
+        queue.counts[lane] += sign * count
+        turn.shard.work.counts_dirty.add(queue)

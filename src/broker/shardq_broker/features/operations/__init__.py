@@ -1,0 +1,1 @@
+"""Bulk actions by filter, and deleting a queue."""

@@ -1,0 +1,123 @@
+"""Carries bulk operations forward, a small batch at a time."""
+
+import time
+from functools import partial
+
+from shardq.v1 import admin_service_pb2 as api
+from shardq_broker.core.records import end_record_lease, reschedule_record
+from shardq_broker.features.operations import rules
+from shardq_broker.features.settings.commands import publish_settings, settings_at_home
+from shardq_broker.loop.leader import Leader
+from shardq_broker.loop.record_consumer import RecordConsumer
+from shardq_broker.loop.turn import Turn
+from shardq_cluster.errors import Unreachable
+from shardq_cluster.format.identity import SLOT_COUNT
+from shardq_cluster.format.records import OPERATIONS, home_of
+from shardq_cluster.format.times import SECOND, micros
+from shardq_cluster.link.outcomes import APPLIED, UNREACHABLE
+from shardq_cluster.link.pages import in_order
+from shardq_cluster.link.shard_client import ShardClient
+from shardq_cluster.v1.link_pb2 import ListTasks, Reply, Request, SettingsList
+from shardq_cluster.v1.records_pb2 import OperationRecord, QueueSettings
+
+_REST_FOR_WORK = 2
+_RETRY_SECONDS = 0.25
+_EVERY_SLOT = int.from_bytes(bytes([1]) * SLOT_COUNT)
+
+
+class BulkRunner:
+    def __init__(self, leader: Leader, peers: ShardClient) -> None:
+        self._leader = leader
+        self._peers = peers
+        self._records = RecordConsumer(leader, OPERATIONS, at_once=1)
+        # How long the last batch and its rest took, whatever its operation.
+        self._cycle_seconds = 0.0
+
+    async def run_once(self) -> float:
+        [taken] = await self._records.next_records()
+        record = OperationRecord.FromString(taken.content)
+        operation, began = record.operation, time.monotonic()
+        finished, pause = False, _RETRY_SECONDS
+        try:
+            handled = await self._do_batch(record)
+        except Unreachable as error:
+            operation.waiting_for = str(error)
+        else:
+            operation.waiting_for = ""
+            finished = not record.after and not rules.needs_another_pass(record)
+            took = time.monotonic() - began
+            self._cycle_seconds = took * (1 + _REST_FOR_WORK)
+            paced = operation.rate and not operation.dry_run
+            pause = max(took * _REST_FOR_WORK, handled / operation.rate - took if paced else 0)
+        save = partial(_save, token=taken.token, record=record, finished=finished, pause=pause)
+        if settings := await self._leader.perform(save):
+            await self._peers.ask_all(Request(install_settings=SettingsList(settings=[settings])))
+        return 0
+
+    async def _do_batch(self, record: OperationRecord) -> int:
+        operation = record.operation
+        if operation.kind == api.OPERATION_KIND_DELETE_QUEUE and not record.after:
+            await self._announce_deletion(operation.filter.queue)
+        subjects, reached = await self._find(operation, record.after)
+        outcomes = bytearray([APPLIED]) * len(subjects)
+        if not operation.dry_run:
+            action = api.Operation(kind=operation.kind, filter=operation.filter)
+            outcomes = await self._peers.scatter(
+                subjects, lambda _: Request(apply=action), repeatable=True
+            )
+            operation.changed += outcomes.count(APPLIED)
+        if UNREACHABLE in outcomes:
+            operation.matched += outcomes.count(APPLIED)
+            raise self._peers.unreachable(subjects[outcomes.index(UNREACHABLE)])
+        # What a later pass leaves unchanged was counted by the first.
+        operation.matched += outcomes.count(APPLIED) if record.passes else len(subjects)
+        record.after = reached
+        return len(subjects)
+
+    async def _find(self, operation: api.Operation, after: bytes) -> tuple[list[bytes], bytes]:
+        most = rules.batch_size(operation, self._cycle_seconds)
+        until = micros(operation.create_time)
+        search = ListTasks(filter=operation.filter, after=after, limit=most, subjects_until=until)
+        pages = [reply.page for reply in await self._ask_every_shard(Request(list_tasks=search))]
+        # Rows that change shards between two shards' searches would be seen twice, or not at all.
+        if sum(int.from_bytes(page.slots) for page in pages) != _EVERY_SLOT:
+            raise Unreachable("slots are moving")
+        found, reached = in_order(pages, lambda page: page.items)
+        if operation.kind == api.OPERATION_KIND_CANCEL:
+            found, reached = rules.cancellable(found, reached)
+        if operation.rate and not operation.dry_run and len(found) > most:
+            found, reached = found[:most], found[most - 1][0]
+        return [subject for _, subject in found], reached
+
+    async def _announce_deletion(self, name: str) -> None:
+        """A shard accepts the queue's tasks until it has the settings that say `deleting`."""
+        settings = await self._leader.perform(partial(settings_at_home, home=home_of(name)))
+        if settings is None:
+            raise Unreachable("slots are moving")
+        await self._ask_every_shard(Request(install_settings=SettingsList(settings=[settings])))
+
+    async def _ask_every_shard(self, request: Request) -> list[Reply]:
+        replies, missing = await self._peers.ask_all(request)
+        if missing:
+            raise Unreachable(f"shard {', '.join(missing)} is out of reach")
+        return list(replies.values())
+
+
+async def _save(
+    turn: Turn, token: bytes, record: OperationRecord, finished: bool, pause: float
+) -> QueueSettings | None:
+    """Returns the settings to spread, if this ends the deletion of a queue."""
+    shard, operation = turn.shard, record.operation
+    if not (row := end_record_lease(shard, token)):
+        return None
+    settings, name = None, operation.filter.queue
+    if finished and operation.kind == api.OPERATION_KIND_DELETE_QUEUE:
+        if before := await settings_at_home(turn, home_of(name)):
+            gone = QueueSettings(queue=api.Queue(name=name), deleted=True)
+            settings = await publish_settings(turn, home_of(name), gone, before.version)
+        finished = settings is not None
+    if finished:
+        rules.end(shard, row, record, api.OPERATION_STATE_DONE)
+    else:
+        reschedule_record(shard, row, shard.now + int(pause * SECOND), record)
+    return settings

@@ -1,0 +1,103 @@
+"""What a bulk operation does to a task, and when it is over."""
+
+from shardq.v1 import admin_service_pb2 as api
+from shardq_broker.core.filters import matches
+from shardq_broker.core.places import lane_at, place_of
+from shardq_broker.core.records import content_of, new_record, revoke_lease, with_content
+from shardq_broker.core.rows import CANCELLED, CANCELLING, DONE, END, ID_BYTES, Row
+from shardq_broker.core.runs import finish
+from shardq_broker.core.shard import Shard
+from shardq_broker.tasks.edit import rules as edits
+from shardq_cluster.errors import NotNow
+from shardq_cluster.format.times import timestamp
+from shardq_cluster.link.outcomes import AGAIN, APPLIED, UNCHANGED
+from shardq_cluster.v1.records_pb2 import OperationRecord
+
+# For each shard. A turn with this many changes is too short for live traffic to feel.
+_BATCH = 250
+_COUNTING_BATCH = 2000
+
+# Subjects, after their places.
+Found = list[tuple[bytes, bytes]]
+
+
+def create(shard: Shard, identity: bytes, operation: api.Operation) -> Row:
+    operation.state = api.OPERATION_STATE_RUNNING
+    operation.create_time.CopyFrom(timestamp(shard.now))
+    row = new_record(shard, identity, OperationRecord(operation=operation), shard.now)
+    shard.transition(shard.work.rows[identity], row)
+    return row
+
+
+def stop(shard: Shard, row: Row) -> OperationRecord:
+    record = content_of(row, OperationRecord)
+    if record.operation.state == api.OPERATION_STATE_RUNNING:
+        if record.operation.kind == api.OPERATION_KIND_DELETE_QUEUE:
+            raise NotNow("the deletion of a queue cannot be stopped")
+        revoke_lease(shard, row.identity)
+        end(shard, row, record, api.OPERATION_STATE_STOPPED)
+    return record
+
+
+def end(
+    shard: Shard, row: Row, record: OperationRecord, state: api.OperationState.ValueType
+) -> None:
+    record.operation.state, record.operation.waiting_for = state, ""
+    record.operation.finish_time.CopyFrom(timestamp(shard.now))
+    finish(shard, row, with_content(row, record), DONE)
+
+
+def batch_size(operation: api.Operation, cycle_seconds: float) -> int:
+    if operation.dry_run:
+        return _COUNTING_BATCH
+    if not operation.rate:
+        return _BATCH
+    # Slow batches must be larger to keep the rate, but none exceeds a second's worth.
+    seconds = min(max(cycle_seconds, 0.1), 1)
+    return min(max(int(operation.rate * seconds), 1), _BATCH)
+
+
+def apply_to(shard: Shard, subject: bytes, operation: api.Operation) -> int:
+    """Returns the outcome. The task may have changed since it was found, so it must match again."""
+    if not shard.slots.serves(subject):
+        return AGAIN
+    row = shard.work.rows[subject[:-ID_BYTES]]
+    if not row or row.id != int.from_bytes(subject[-ID_BYTES:]):
+        return UNCHANGED
+    changed = matches(shard, row, operation.filter) and _act(shard, row, operation.kind)
+    return APPLIED if changed else UNCHANGED
+
+
+def _act(shard: Shard, row: Row, kind: api.OperationKind.ValueType) -> bool:
+    if kind == api.OPERATION_KIND_RETRY:
+        if row.lane >= DONE:
+            return bool(edits.revive(shard, row, shard.now))
+        return row.due_at > shard.now and bool(edits.reschedule(shard, row, shard.now))
+    if kind == api.OPERATION_KIND_CANCEL:
+        over = row.lane in (DONE, CANCELLED) or row.flags & CANCELLING
+        return not over and bool(edits.cancel(shard, row))
+    revoke_lease(shard, row.identity)
+    shard.transition(row, None)
+    return True
+
+
+def cancellable(found: Found, reached: bytes) -> tuple[Found, bytes]:
+    """Skips the lanes of done and cancelled tasks, which this operation itself is filling."""
+    if reached and (at := lane_at(reached))[1] in (DONE, CANCELLED):
+        reached = place_of(at[0], CANCELLED, END)
+    return [each for each in found if lane_at(each[0])[1] not in (DONE, CANCELLED)], reached
+
+
+def needs_another_pass(record: OperationRecord) -> bool:
+    """A task that wakes, or becomes its group's head, moves to a lane that the pass may have left.
+
+    So there are at least two passes, and the last changes nothing.
+    """
+    operation = record.operation
+    if operation.kind == api.OPERATION_KIND_RETRY or operation.dry_run:
+        return False
+    if record.passes and operation.changed == record.changed_before_pass:
+        return False
+    record.changed_before_pass = operation.changed
+    record.passes += 1
+    return True

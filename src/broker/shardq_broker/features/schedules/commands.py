@@ -1,0 +1,23 @@
+"""Putting and deleting schedules."""
+
+from shardq_broker.core.records import revoke_lease
+from shardq_broker.features.schedules import rules
+from shardq_broker.loop.turn import Call, Turn
+from shardq_broker.tasks.edit.commands import load_task
+from shardq_cluster.v1.link_pb2 import Reply
+
+
+async def put(turn: Turn, call: Call) -> Reply:
+    identity = call.subjects[0]
+    if not await turn.load_whole(identity):
+        return Reply(again=True)
+    record = rules.put(turn.shard, identity, call.request.put_schedule)
+    return Reply(record=record.SerializeToString())
+
+
+async def delete(turn: Turn, call: Call) -> Reply:
+    if not (row := await load_task(turn, call.subjects[0])):
+        return Reply(again=True)
+    revoke_lease(turn.shard, row.identity)
+    turn.shard.transition(row, None)
+    return Reply(record=row.payload or b"")

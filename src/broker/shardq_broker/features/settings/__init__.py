@@ -1,0 +1,1 @@
+"""Changing queue settings, and copying them to every shard."""

@@ -1,0 +1,72 @@
+"""Changing and copying queue settings."""
+
+from collections.abc import Iterable
+from heapq import nsmallest
+
+from shardq_broker.core.records import content_of, store_record
+from shardq_broker.loop.turn import Call, Turn
+from shardq_cluster.errors import NotNow
+from shardq_cluster.format.records import ledger_of
+from shardq_cluster.v1.link_pb2 import Reply
+from shardq_cluster.v1.records_pb2 import Ledger, QueueSettings
+from shardq_cluster.values.queue_settings import updated
+
+_SETTINGS_AT_ONCE = 2000
+
+
+async def settings_at_home(turn: Turn, home: bytes) -> QueueSettings | None:
+    """The queue's latest settings; None if the caller must ask again."""
+    if not await turn.load_whole(home):
+        return None
+    return content_of(turn.shard.work.rows[home], QueueSettings)
+
+
+async def publish_settings(
+    turn: Turn, home: bytes, settings: QueueSettings, after: int
+) -> QueueSettings:
+    shard = turn.shard
+    # The copy is ahead only if the home's database was restored from a backup.
+    settings.version = max(after, shard.queue(settings.queue.name).settings.version) + 1
+    store_record(shard, home, settings)
+    shard.configure(settings)
+    if not settings.queue.HasField("breaker"):
+        await _close_breaker(turn, settings.queue.name)
+    return settings
+
+
+async def _close_breaker(turn: Turn, name: str) -> None:
+    """Nobody reports on a queue without limits, so its ledger would keep the phase for ever."""
+    identity = ledger_of(name)
+    await turn.load([identity])
+    row = turn.shard.work.rows[identity]
+    await turn.load_bodies_regardless(filter(None, [row]), payloads=True)
+    if (ledger := content_of(row, Ledger)).breaker:
+        ledger.ClearField("breaker")
+        store_record(turn.shard, identity, ledger)
+
+
+async def update_queue(turn: Turn, call: Call) -> Reply:
+    home = call.subjects[0]
+    if (before := await settings_at_home(turn, home)) is None:
+        return Reply(again=True)
+    if before.deleting:
+        raise NotNow(f"queue {before.queue.name} is being deleted; try again when that is done")
+    settings = QueueSettings(queue=updated(before.queue, call.request.update_queue))
+    return Reply(settings=[await publish_settings(turn, home, settings, before.version)])
+
+
+async def install(turn: Turn, call: Call) -> Reply:
+    await install_all(turn, call.request.install_settings.settings)
+    return Reply()
+
+
+async def install_all(turn: Turn, copies: Iterable[QueueSettings]) -> None:
+    for settings in copies:
+        turn.shard.configure(settings)
+
+
+async def read(turn: Turn, call: Call) -> Reply:
+    """Runs in a turn, so that no peer copies settings that then fail to commit."""
+    queues, after = turn.shard.queues, call.request.read_settings.after
+    names = (name for name, queue in queues.items() if name > after and queue.settings.version)
+    return Reply(settings=[queues[name].settings for name in nsmallest(_SETTINGS_AT_ONCE, names)])

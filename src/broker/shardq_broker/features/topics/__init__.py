@@ -1,0 +1,1 @@
+"""Publishing to every queue that is bound to a topic."""

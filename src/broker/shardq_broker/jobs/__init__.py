@@ -1,1 +1,0 @@
-"""Work that waits for peers, and so runs outside the turn."""

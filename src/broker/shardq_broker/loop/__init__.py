@@ -1,0 +1,1 @@
+"""The single-writer loop: requests become commands, and commands run in turns."""

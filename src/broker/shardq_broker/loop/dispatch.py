@@ -1,0 +1,108 @@
+"""The one table from a request on the link to the code that answers it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+from grpc import StatusCode
+
+from shardq_broker.features.chains import commands as chains
+from shardq_broker.features.forwarding import commands as forwarding
+from shardq_broker.features.limits import commands as limits
+from shardq_broker.features.moves import commands as moves
+from shardq_broker.features.operations import commands as operations
+from shardq_broker.features.schedules import commands as schedules
+from shardq_broker.features.settings import commands as settings
+from shardq_broker.features.topics import commands as topics
+from shardq_broker.loop.caller import Caller
+from shardq_broker.loop.leader import Leader
+from shardq_broker.loop.turn import Call, Command, Stage, Turn
+from shardq_broker.reports import handlers as reports
+from shardq_broker.store.listings import Readers
+from shardq_broker.tasks.delivery import commands as delivery
+from shardq_broker.tasks.edit import commands as edit
+from shardq_broker.tasks.enqueue import commands as enqueue
+from shardq_broker.tasks.settle import commands as settle
+from shardq_broker.tasks.signals import commands as signals
+from shardq_broker.tasks.waiting import commands as waiting
+from shardq_cluster.errors import ApiError
+from shardq_cluster.link.topology import Topology
+from shardq_cluster.v1.link_pb2 import Reply, Request
+
+# Answers beside the turns, from memory and a connection of its own.
+Report = Callable[[Leader, Readers], Awaitable[Reply]]
+
+# A call on a chain makes reads of its own, and looks through the turn's changes.
+_CHAIN_CALL_TASKS = 32
+_TAKE_OVERHEAD_TASKS = 16
+
+
+@dataclass(frozen=True)
+class _InTurn:
+    handler: Callable[[Turn, Call], Awaitable[Reply | None]]
+    stage: Stage = Stage.CHANGE
+    # The subjects are identities, which the turn loads before the handler runs.
+    loads_subjects: bool = True
+    bulk: bool = False
+    # What it counts as against the size of a turn. 0: a task for each subject.
+    tasks: int = 0
+
+
+_ROUTES: dict[str, _InTurn | Callable[[Leader, Readers, Request], Awaitable[Reply]]] = {
+    "enqueue": _InTurn(enqueue.enqueue_batch, bulk=True),
+    "want": _InTurn(delivery.want, Stage.OPEN),
+    "take": _InTurn(delivery.take, Stage.TAKE),
+    "settle": _InTurn(settle.settle_batch, loads_subjects=False),
+    "watch": _InTurn(settle.watch, loads_subjects=False),
+    "cut": _InTurn(settle.cut, loads_subjects=False),
+    "get": _InTurn(edit.get),
+    "reschedule": _InTurn(edit.reschedule),
+    "cancel": _InTurn(edit.cancel),
+    "signal": _InTurn(signals.signal),
+    "wait": _InTurn(waiting.wait),
+    # Not bulk, or the message that abandons the wait could overtake it.
+    "call": _InTurn(waiting.enqueue_and_wait),
+    "update_queue": _InTurn(settings.update_queue),
+    "install_settings": _InTurn(settings.install),
+    "read_settings": _InTurn(settings.read),
+    "borrow": _InTurn(limits.lend),
+    "publish": _InTurn(topics.publish, loads_subjects=False, bulk=True),
+    "deliver": _InTurn(forwarding.deliver),
+    "put_schedule": _InTurn(schedules.put),
+    "delete_schedule": _InTurn(schedules.delete),
+    "start_operation": _InTurn(operations.start),
+    "stop_operation": _InTurn(operations.stop),
+    "apply": _InTurn(operations.apply, loads_subjects=False, bulk=True),
+    "start_chain": _InTurn(chains.start, tasks=_CHAIN_CALL_TASKS),
+    "get_chain": _InTurn(chains.get, tasks=_CHAIN_CALL_TASKS),
+    "abort_chain": _InTurn(chains.abort, tasks=_CHAIN_CALL_TASKS),
+    "retry_chain": _InTurn(chains.retry, tasks=_CHAIN_CALL_TASKS),
+    "move": _InTurn(moves.receive, Stage.ALONE),
+    "count_tasks": reports.count_tasks,
+    "read_queues": reports.read_queues,
+    "list_tasks": reports.list_tasks,
+    "list_records": reports.list_records,
+}
+
+
+def dispatch(request: Request, caller: Caller, topology: Topology) -> Command | Report:
+    route = _ROUTES.get(request.WhichOneof("operation") or "", _unknown)
+    if not isinstance(route, _InTurn):
+        return lambda leader, readers: route(leader, readers, request)
+    call = Call(request, request.subjects[:], caller, topology)
+    take = request.take if route.stage is Stage.TAKE else None
+    return Command(
+        run=lambda turn: route.handler(turn, call),
+        respond=partial(caller.reply, request.id),
+        stage=route.stage,
+        identities=call.subjects if route.loads_subjects else (),
+        take=take,
+        tasks=take.count + _TAKE_OVERHEAD_TASKS if take else route.tasks or len(call.subjects) or 1,
+        size=request.ByteSize(),
+        bulk=route.bulk,
+    )
+
+
+async def _unknown(leader: Leader, readers: Readers, request: Request) -> Reply:
+    message = f"shard {leader.shard.slots.shard} runs an older shardq, which lacks this call"
+    return ApiError(StatusCode.UNIMPLEMENTED, message).as_reply()

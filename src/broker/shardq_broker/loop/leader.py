@@ -1,0 +1,234 @@
+"""The shard's one writer, for one term: it takes turns until it stops or Postgres fails it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from random import Random, SystemRandom
+from typing import TypeVar
+
+from shardq_broker.core.clock import Clock
+from shardq_broker.core.rows import ID_BITS, NEVER
+from shardq_broker.core.shard import WINDOW_BYTES, Shard, WorkingSet
+from shardq_broker.core.slots import SlotTable
+from shardq_broker.loop.caller import Caller
+from shardq_broker.loop.cascade import cascade
+from shardq_broker.loop.inbox import Inbox
+from shardq_broker.loop.recovery import recover
+from shardq_broker.loop.timers import fire_timers
+from shardq_broker.loop.turn import Command, Stage, Turn
+from shardq_broker.loop.watchers import Watchers
+from shardq_broker.metrics.events import TURN_PHASES
+from shardq_broker.store import reads, schema
+from shardq_broker.store.session import Connection, drop_connection, fetch
+from shardq_broker.store.writes import Writer
+from shardq_broker.tasks.delivery.loads import refill_for
+from shardq_cluster.errors import ApiError, Unreachable
+from shardq_cluster.format.times import SECOND
+from shardq_cluster.link.shard_client import raise_error
+from shardq_cluster.telemetry.instruments import Stopwatch
+from shardq_cluster.v1.link_pb2 import Reply, Take
+
+T = TypeVar("T")
+
+_HEARTBEAT_SECONDS = 0.5
+# A longer gap between writes means that we or Postgres were frozen, so workers could not settle.
+_OUTAGE_SECONDS = 2.5
+_STUCK_SECONDS = 30
+
+
+class Leader:
+    def __init__(self, connection: Connection, shard: Shard, writer: Writer, clock: Clock) -> None:
+        self.shard = shard
+        self.clock = clock
+        self.inbox = Inbox()
+        self.watchers = Watchers(shard)
+        self.after_turn: Callable[[], None] = lambda: None
+        # Without a router no worker could settle, so nothing lapses.
+        self.reachable = True
+        # While set, memory may hold changes that are not committed.
+        self.in_turn = False
+        self._connection = connection
+        self._writer = writer
+        self._closed = False
+        self._written_at = self.clock.monotonic()
+
+    @staticmethod
+    async def recover(
+        connection: Connection,
+        name: str,
+        clock: Clock,
+        random: Random | None = None,
+        window_bytes: int = WINDOW_BYTES,
+    ) -> "Leader":
+        slots = SlotTable(name, await schema.read_slots(connection))
+        shard = Shard(slots, random or SystemRandom(), window_bytes)
+        shard.now = clock.now()
+        entries = await reads.journal_entries(connection)
+        await recover(shard, connection, [entry for _, entry in entries])
+        return Leader(connection, shard, Writer(connection, entries), clock)
+
+    def submit(self, command: Command) -> None:
+        if self._closed:
+            command.respond(Reply(again=True))
+        else:
+            self.inbox.put(command)
+
+    async def perform(
+        self,
+        work: Callable[[Turn], Awaitable[T]],
+        stage: Stage = Stage.CHANGE,
+        take: Take | None = None,
+    ) -> T:
+        """Run `work` in a turn, and return its result once that is committed."""
+        answer: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        results = []
+
+        async def run(turn: Turn) -> Reply:
+            results.append(await work(turn))
+            return Reply()
+
+        def respond(reply: Reply) -> None:
+            if not answer.done():
+                answer.set_result(reply)
+
+        self.submit(Command(run, respond, stage, take=take))
+        reply = raise_error(await answer)
+        if reply.again or reply.in_doubt:
+            raise Unreachable(f"shard {self.shard.slots.shard} lost its database")
+        return results[0]
+
+    def join(self, caller: Caller) -> None:
+        async def run(turn: Turn) -> None:
+            turn.watchers.callers.add(caller)
+            if caller.router and not self.reachable:
+                self.reachable = True
+                turn.shard.give_grace()
+
+        self.submit(Command(run, lambda _: None, Stage.OPEN))
+
+    def leave(self, caller: Caller) -> None:
+        async def run(turn: Turn) -> None:
+            turn.watchers.leave(caller)
+            self.reachable = any(other.router for other in turn.watchers.callers)
+
+        self.submit(Command(run, lambda _: None, Stage.OPEN))
+
+    def abandon(self, caller: Caller, numbers: list[int]) -> None:
+        async def run(turn: Turn) -> None:
+            for number in numbers:
+                turn.watchers.stop_waiting((caller, number))
+
+        self.submit(Command(run, lambda _: None))
+
+    async def run(self) -> None:
+        """Returns after `close`, once the waiting commands are answered."""
+        loop = asyncio.get_running_loop()
+        try:
+            while self.inbox or not self._closed:
+                if not self.inbox:
+                    # The event loop rounds timers to milliseconds; this one must not fire early.
+                    timer = loop.call_later(self._idle_seconds() + 0.0005, self.inbox.arrived.set)
+                    await self.inbox.arrived.wait()
+                    timer.cancel()
+                else:
+                    await asyncio.sleep(0)
+                watchdog = loop.call_later(_STUCK_SECONDS, drop_connection, self._connection)
+                try:
+                    await self.take_turn(self.inbox.next_turn())
+                finally:
+                    watchdog.cancel()
+        finally:
+            self._closed = True
+            while self.inbox:
+                for command in self.inbox.next_turn():
+                    command.respond(Reply(again=True))
+            self.watchers.redirect_waiters(everyone=True)
+
+    def close(self) -> None:
+        self._closed = True
+        self.inbox.arrived.set()
+
+    async def take_turn(self, commands: list[Command]) -> None:
+        """Load, decide, write, and only then answer."""
+        shard = self.shard
+        shard.now = self.clock.now()
+        turn = Turn(shard, self._connection, self.watchers)
+        self.in_turn, writing = True, False
+        watch = Stopwatch(TURN_PHASES)
+        try:
+            if self.clock.monotonic() - self._written_at > _OUTAGE_SECONDS:
+                shard.give_grace()
+            replies = await self._decide(turn, commands, watch)
+            watch.lap("decide")
+            if self._must_write(turn):
+                writing = True
+                self._written_at = self.clock.monotonic()
+                await self._writer.write(shard)
+                if turn.in_transaction:
+                    await fetch(self._connection, "COMMIT")
+                watch.lap("write")
+        except BaseException:
+            for command in commands:
+                command.respond(Reply(in_doubt=writing, again=not writing))
+            raise
+        for command, reply in replies:
+            command.respond(reply)
+        shard.trim_windows()
+        shard.now = self.clock.now()
+        self.watchers.announce()
+        turn.drop_bodies()
+        shard.work = WorkingSet()
+        self.in_turn = False
+        self.after_turn()
+        watch.lap("answer")
+
+    async def _decide(
+        self, turn: Turn, commands: list[Command], watch: Stopwatch
+    ) -> list[tuple[Command, Reply]]:
+        replies = []
+
+        async def run(stage: Stage) -> None:
+            for command in commands:
+                if command.stage is stage:
+                    try:
+                        reply = await command.run(turn)
+                    except ApiError as refusal:
+                        reply = refusal.as_reply()
+                    if reply is not None:
+                        replies.append((command, reply))
+
+        if commands and commands[0].stage is Stage.ALONE:
+            await run(Stage.ALONE)
+            return replies
+        await run(Stage.OPEN)
+        await refill_for(turn, [command.take for command in commands if command.take])
+        await fire_timers(turn, lapses=self.reachable)
+        await turn.load([identity for command in commands for identity in command.identities])
+        watch.lap("load")
+        await run(Stage.CHANGE)
+        await cascade(turn)
+        await run(Stage.TAKE)
+        await turn.load_bodies(list(turn.shard.work.awaited.values()), payloads=True)
+        return replies
+
+    def _must_write(self, turn: Turn) -> bool:
+        work = self.shard.work
+        changed = (
+            work.stored
+            or work.leases
+            or work.ended_nonces
+            or work.settings_dirty
+            or work.counts_dirty
+        )
+        beat = self.clock.monotonic() - self._written_at >= _HEARTBEAT_SECONDS
+        return bool(changed) or beat or turn.must_commit or turn.in_transaction
+
+    def _idle_seconds(self) -> float:
+        shard = self.shard
+        next_event = min(
+            shard.next_alarm >> ID_BITS,
+            shard.leases.next_expiry() if self.reachable else NEVER,
+            shard.next_sweep,
+            self.watchers.next_change(),
+        )
+        until_beat = self._written_at + _HEARTBEAT_SECONDS - self.clock.monotonic()
+        return max(min((next_event - self.clock.now()) / SECOND, until_beat), 0)

@@ -1,0 +1,52 @@
+"""Lets a job take the records of an internal queue as they fall due."""
+
+from typing import NamedTuple
+
+from shardq_broker.core.rows import DEMOTED
+from shardq_broker.loop.caller import Caller
+from shardq_broker.loop.leader import Leader
+from shardq_broker.loop.turn import Stage, Turn
+from shardq_broker.tasks.delivery.commands import lease_tasks
+from shardq_broker.tasks.delivery.loads import read_lane_fronts
+from shardq_cluster.v1.link_pb2 import ConnectResponse, Take
+
+
+class LeasedRecord(NamedTuple):
+    token: bytes
+    identity: bytes
+    id: int
+    content: bytes
+
+
+class RecordConsumer:
+    def __init__(self, leader: Leader, queue: str, at_once: int) -> None:
+        self._leader = leader
+        self._take = Take(
+            queue=queue, rank=DEMOTED - 1, count=at_once, max_bytes=4 << 20, at_least_one=True
+        )
+        self._caller = Caller(router=False)
+        self._wanted = False
+
+    async def next_records(self) -> list[LeasedRecord]:
+        """Waits until some are due. One whose lease the job does not end comes again."""
+        if not self._wanted:
+            await self._leader.perform(self._want, Stage.OPEN)
+            self._wanted = True
+        while True:
+            await self._caller.sendable.wait()
+            hints = ConnectResponse.FromString(self._caller.next_frame()).hints
+            hinted = any(hint.ready for hint in hints)
+            if hinted and (
+                taken := await self._leader.perform(self._lease, Stage.TAKE, self._take)
+            ):
+                return taken
+
+    async def _want(self, turn: Turn) -> None:
+        await read_lane_fronts(turn, [turn.watchers.want(self._caller, self._take.queue)])
+
+    async def _lease(self, turn: Turn) -> list[LeasedRecord]:
+        leases = await lease_tasks(turn, self._take, None)
+        return [
+            LeasedRecord(each.token, each.row.identity, each.row.id, each.row.payload or b"")
+            for each in leases
+        ]

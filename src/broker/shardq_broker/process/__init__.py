@@ -1,0 +1,1 @@
+"""A broker process: election, terms, and the addresses that it serves."""

@@ -1,0 +1,174 @@
+"""The serving end of the link. A node that stands by keeps its links, to say when it takes over."""
+
+import asyncio
+from typing import Any
+
+from shardq_broker.core.slots import Phase
+from shardq_broker.loop.caller import Caller
+from shardq_broker.process.term import Term
+from shardq_cluster.config.placement import placement_digest
+from shardq_cluster.link.frames import Frames
+from shardq_cluster.link.topology import Topology
+from shardq_cluster.v1.link_pb2 import ConnectRequest, ConnectResponse, Hello, Peer, Reply, Status
+
+_HEARTBEAT_SECONDS = 0.5
+# A caller that neither reads nor writes for this long is frozen or cut off.
+_SILENT_SECONDS = 20
+# Until it has proved itself, a caller can make us hold no more than this.
+_HELLO_BYTES = 4096
+
+
+class LinkService:
+    def __init__(self, shard: str, topology: Topology) -> None:
+        self.cluster_id = ""
+        # Why this node cannot serve, for those who ask.
+        self.problem = ""
+        self._shard = shard
+        self._topology = topology
+        self._term: Term | None = None
+        self._callers: set[Caller] = set()
+        self._status = Status(shard=shard)
+        self._announced: object = None
+        self._closing = False
+        self._link_tasks: set[asyncio.Task[Any]] = set()
+        topology.config.listeners.append(self.announce)
+
+    def serve(self, term: Term | None) -> None:
+        self._term = term
+        if term:
+            term.leader.after_turn = self.announce
+            for caller in self._callers:
+                term.leader.join(caller)
+        self.announce()
+
+    async def close(self) -> None:
+        """End each link once its replies have gone out."""
+        self._closing = True
+        for caller in self._callers:
+            caller.sendable.set()
+        if self._link_tasks:
+            await asyncio.wait(self._link_tasks, timeout=1)
+
+    def announce(self) -> None:
+        """Send callers our status. Only between turns, so that it holds nothing uncommitted."""
+        term, config = self._term, self._topology.config
+        if term and term.leader.in_turn:
+            return
+        shard = term.leader.shard if term else None
+        problems = [config.problem, self.problem, *(term.problems.values() if term else ())]
+        versions = shard and (shard.slots.version, shard.settings_digest)
+        facts = (
+            term,
+            versions,
+            id(config.current),
+            problems,
+            self.cluster_id,
+            len(self._topology.links),
+        )
+        if facts == self._announced:
+            return
+        self._announced = facts
+        status = self._status = Status(
+            shard=self._shard,
+            cluster_id=self.cluster_id,
+            peers=self._peers(),
+            placement_digest=placement_digest(config.current.weights),
+            problems=filter(None, problems),
+        )
+        if term and shard:
+            status.term, status.settings_digest = term.number, shard.settings_digest
+            status.owners.extend([slot.owner for slot in shard.slots.slots])
+            status.epochs.extend([slot.epoch for slot in shard.slots.slots])
+            status.leaving_slots = len(
+                shard.slots.in_phase(Phase.LEAVING, Phase.GIVEN, Phase.CLEARING)
+            )
+            status.arriving_slots = len(shard.slots.in_phase(Phase.ARRIVING))
+        for caller in self._callers:
+            caller.status = status
+            caller.sendable.set()
+
+    def _peers(self) -> list[Peer]:
+        """The shards in our file, and those that have left it while they still own slots."""
+        topology, config = self._topology, self._topology.config.current
+        return [Peer(shard=s.name, nodes=s.nodes, weight=s.weight) for s in config.shards] + [
+            Peer(shard=name, nodes=[link.address], weight=-1)
+            for name, link in topology.leaders.items()
+            if name not in config.weights and name in topology.owners
+        ]
+
+    async def serve_link(self, frames: Frames) -> None:
+        if task := asyncio.current_task():
+            self._link_tasks.add(task)
+            task.add_done_callback(self._link_tasks.discard)
+        async with asyncio.timeout(_SILENT_SECONDS):
+            hello = (await frames.read(ConnectRequest, _HELLO_BYTES)).hello
+        if not self._refusal(hello):
+            await self._serve_caller(frames, hello)
+        await frames.write(
+            ConnectResponse(refusal=self._refusal(hello), last=True).SerializeToString()
+        )
+        await frames.wait_for_hang_up()
+
+    def _refusal(self, hello: Hello) -> str:
+        config = self._topology.config
+        if not config.credentials.accepts_node(hello.secret):
+            return "the caller has none of its access.node_secrets"
+        if hello.cluster_name != config.current.cluster.name:
+            return f"this is a node of cluster {config.current.cluster.name}"
+        if hello.cluster_id and self.cluster_id and hello.cluster_id != self.cluster_id:
+            return (
+                f"the database of shard {self._shard} was founded as another cluster "
+                f"({self.cluster_id}, not {hello.cluster_id})"
+            )
+        return ""
+
+    async def _serve_caller(self, frames: Frames, hello: Hello) -> None:
+        caller = Caller(router=hello.router)
+        caller.status = self._status
+        self._callers.add(caller)
+        if self._term:
+            self._term.leader.join(caller)
+        reading = asyncio.create_task(self._read(frames, caller), name="read a link")
+        writing = asyncio.create_task(self._write(frames, caller, hello), name="write a link")
+        try:
+            await asyncio.wait([reading, writing], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            reading.cancel()
+            writing.cancel()
+            caller.connected = False
+            self._callers.discard(caller)
+            if self._term:
+                self._term.leader.leave(caller)
+        for outcome in await asyncio.gather(reading, writing, return_exceptions=True):
+            if isinstance(outcome, Exception):
+                raise outcome
+
+    async def _write(self, frames: Frames, caller: Caller, hello: Hello) -> None:
+        loop = asyncio.get_running_loop()
+        config = self._topology.config
+        checked = config.credentials
+        while checked is config.credentials or not self._refusal(hello):
+            checked = config.credentials
+            await frames.write(caller.next_frame())
+            if not caller.sendable.is_set():
+                if self._closing:
+                    return
+                heartbeat = loop.call_later(_HEARTBEAT_SECONDS, caller.sendable.set)
+                await caller.sendable.wait()
+                heartbeat.cancel()
+
+    async def _read(self, frames: Frames, caller: Caller) -> None:
+        while True:
+            async with asyncio.timeout(_SILENT_SECONDS):
+                await caller.keeping_up.wait()
+                frame = await frames.read(ConnectRequest)
+            term = self._term
+            for request in frame.requests:
+                if term:
+                    term.handle(request, caller)
+                else:
+                    caller.reply(request.id, Reply(again=True))
+            if term:
+                if frame.abandoned:
+                    term.leader.abandon(caller, list(frame.abandoned))
+                await term.leader.inbox.has_room.wait()

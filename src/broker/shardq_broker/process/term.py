@@ -1,0 +1,76 @@
+"""Runs the leader, its jobs and its reports for as long as this node leads its shard."""
+
+import asyncio
+from contextlib import suppress
+
+import psycopg
+
+from shardq_broker.features.forwarding.job import Forwarder
+from shardq_broker.features.limits.job import Borrower
+from shardq_broker.features.moves.job import Mover
+from shardq_broker.features.operations.job import BulkRunner
+from shardq_broker.features.schedules.job import Scheduler
+from shardq_broker.features.settings.job import SettingsSync
+from shardq_broker.loop.caller import Caller
+from shardq_broker.loop.dispatch import Report, dispatch
+from shardq_broker.loop.jobs import Job, keep_running
+from shardq_broker.loop.leader import Leader
+from shardq_broker.loop.turn import Command
+from shardq_broker.store.listings import Readers
+from shardq_cluster.format.times import SECOND
+from shardq_cluster.link.shard_client import ShardClient
+from shardq_cluster.process.tasks import Tasks
+from shardq_cluster.v1.link_pb2 import Reply, Request
+
+
+class Term:
+    def __init__(self, number: int, leader: Leader, peers: ShardClient, readers: Readers) -> None:
+        self.number = number
+        self.leader = leader
+        self.problems: dict[str, str] = {}
+        self._peers = peers
+        self._readers = readers
+        self._tasks = Tasks()
+        self._over = asyncio.Event()
+        leader.reachable = False
+        leader.shard.settings_unverified_until = leader.shard.now + SECOND
+
+    async def run(self) -> None:
+        """Returns when the leader has been closed; raises when it has lost its database."""
+        jobs: list[Job] = [
+            SettingsSync(self.leader, self._peers),
+            Mover(self.leader, self._peers, self._readers),
+            Forwarder(self.leader, self._peers),
+            Scheduler(self.leader, self._peers),
+            BulkRunner(self.leader, self._peers),
+            Borrower(self.leader, self._peers, self.number, self._tasks),
+        ]
+        async with self._tasks:
+            self._tasks.start("turns", self._take_turns())
+            for job in jobs:
+                self._tasks.start(type(job).__name__, keep_running(job, self.problems))
+            try:
+                await self._tasks.until(self._over)
+            finally:
+                self._over.set()
+
+    async def _take_turns(self) -> None:
+        await self.leader.run()
+        self._over.set()
+
+    def handle(self, request: Request, caller: Caller) -> None:
+        work = dispatch(request, caller, self._peers.topology)
+        if isinstance(work, Command):
+            self.leader.submit(work)
+        elif self._over.is_set():
+            caller.reply(request.id, Reply(again=True))
+        else:
+            self._tasks.start("report", self._report(work, caller, request.id))
+
+    async def _report(self, report: Report, caller: Caller, request_id: int) -> None:
+        reply = Reply(again=True)
+        try:
+            with suppress(psycopg.OperationalError):
+                reply = await report(self.leader, self._readers)
+        finally:
+            caller.reply(request_id, reply)

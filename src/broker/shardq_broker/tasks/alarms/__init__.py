@@ -1,0 +1,1 @@
+"""Expiry, and the time-outs of parked tasks."""

@@ -1,0 +1,15 @@
+"""What happens when a task's alarm is due. The row needs its details."""
+
+from shardq.v1.task_pb2 import DEAD_REASON_EXPIRED, TaskSignal
+from shardq_broker.core.rows import DEAD, Row
+from shardq_broker.core.runs import finish
+from shardq_broker.core.shard import Shard
+from shardq_broker.tasks.signals.rules import wake
+
+
+def fire_alarm(shard: Shard, before: Row) -> None:
+    """For a task that is not leased: an attempt that began in time may run past the expiry."""
+    if 0 < before.expire_at <= shard.now:
+        finish(shard, before, before.copy(), DEAD, DEAD_REASON_EXPIRED)
+    else:
+        wake(shard, before, before.copy(), TaskSignal(timed_out=True))

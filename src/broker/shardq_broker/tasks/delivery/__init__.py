@@ -1,0 +1,1 @@
+"""Hinting at due tasks, and leasing them."""

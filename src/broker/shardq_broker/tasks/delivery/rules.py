@@ -1,0 +1,129 @@
+"""What a queue could deliver, and leasing it."""
+
+from bisect import bisect_right
+from itertools import accumulate
+
+from shardq_broker.core.leases import Lease
+from shardq_broker.core.queues import QueueState
+from shardq_broker.core.rows import DEMOTED, ID_BITS, NEVER, Row
+from shardq_broker.core.shard import Shard
+from shardq_broker.core.windows import Window
+from shardq_broker.tasks.delivery.encoding import delivery_sizes
+from shardq_cluster.format.identity import NONCE_BYTES
+from shardq_cluster.format.times import SECOND
+from shardq_cluster.v1.link_pb2 import Hint, Take
+from shardq_cluster.v1.records_pb2 import BREAKER_PHASE_PROBING
+
+# Open leases are held in memory, so a shard stops delivering at this many.
+MAX_LEASES = 500_000
+
+
+def allowance(shard: Shard, queue: QueueState) -> tuple[int, int]:
+    """How many tasks the queue may deliver now, and if none, when to look again."""
+    if _is_stopped(queue):
+        return 0, NEVER
+    if shard.now < shard.settings_unverified_until:
+        return 0, shard.settings_unverified_until
+    room = MAX_LEASES - len(shard.leases.by_identity)
+    if room <= 0:
+        return 0, shard.now + SECOND
+    limit, look_again = queue.limits.room(shard.now, queue.leased)
+    return min(room, limit), look_again
+
+
+def hint(shard: Shard, queue: QueueState) -> tuple[Hint, int]:
+    """What to tell routers, and when that changes by itself."""
+    told = Hint(queue=queue.name, demoted_share=queue.policy.demoted_share)
+    ready, changes_at = _ready(shard, queue)
+    allowed, look_again = allowance(shard, queue)
+    if not allowed:
+        return told, min(changes_at, look_again) if ready else changes_at
+    for rank, oldest, count in ready:
+        told.ready.add(rank=rank, oldest=oldest, count=min(count, allowed))
+    return told, changes_at
+
+
+def ready_count(shard: Shard, queue: QueueState) -> int:
+    return sum(count for _, _, count in _ready(shard, queue)[0])
+
+
+def _is_stopped(queue: QueueState) -> bool:
+    return queue.policy.paused or not queue.wanted or bool(queue.settings.deleting)
+
+
+def _ready(shard: Shard, queue: QueueState) -> tuple[list[tuple[int, int, int]], int]:
+    """Rank, oldest time and count of each source with due rows, and when another will have some.
+
+    Rows that are not in memory may count as ready: the take that follows reads them.
+    """
+    ready, changes_at = [], NEVER
+    if _is_stopped(queue):
+        return [], NEVER
+    for rank, window, until in queue.sources(shard.now):
+        oldest = window.first() >> ID_BITS
+        if oldest > until:
+            changes_at = min(changes_at, oldest + shard.now - until)
+        elif window.has_all_until(until):
+            ready.append((rank, oldest, window.count_until(until)))
+        else:
+            at_most = max(queue.counts[window.lane] - queue.leased, len(window.rows), 1)
+            ready.append((rank, oldest, at_most))
+    return ready, changes_at
+
+
+def sources_for(shard: Shard, queue: QueueState, take: Take) -> list[tuple[Window, int]]:
+    best = DEMOTED if take.rank >= DEMOTED else 0
+    sources = [source for source in queue.sources(shard.now) if best <= source[0] <= take.rank]
+    sources.sort(key=lambda source: (source[0], source[1].first()))
+    return [(window, until) for _, window, until in sources]
+
+
+def pick(shard: Shard, queue: QueueState, take: Take) -> list[Row]:
+    """Take rows out of the windows. They must be leased in this turn."""
+    wanted = min(take.count, allowance(shard, queue)[0])
+    max_bytes, now = take.max_bytes, shard.now
+    picked: list[Row] = []
+    shard.work.hints_dirty.add(queue)
+    if not wanted:
+        return picked
+    for window, until in sources_for(shard, queue, take):
+        front = window.rows[: min(window.count_until(until), wanted - len(picked))]
+        # An expired row is left to its alarm.
+        live = [row for row in front if not 0 < row.expire_at <= now]
+        totals = [0, *accumulate(delivery_sizes(live))]
+        fitting = max(bisect_right(totals, max_bytes) - 1, take.at_least_one and not picked)
+        picked += live[:fitting]
+        max_bytes -= totals[min(fitting, len(live))]
+        passed = window.pop(len(front) if fitting >= len(live) else window.index(live[fitting]))
+        if queue.fresh:
+            # The lane's other window may hold these rows too.
+            for row in passed:
+                queue.leave(row)
+        if window.first() >> ID_BITS <= until:
+            # This window still has due rows, which a lower rank must not overtake.
+            break
+    return picked
+
+
+def grant(
+    shard: Shard, queue: QueueState, rows: list[Row], length: int, ended_tokens: list[bytes] | None
+) -> list[Lease]:
+    nonces = shard.random.randbytes(NONCE_BYTES * len(rows))
+    expires_at = shard.now + length
+    probe = queue.limits.breaker == BREAKER_PHASE_PROBING
+    queue.limits.note_deliveries(shard.now, len(rows))
+    queue.totals.delivered += len(rows)
+    leases = [
+        Lease(
+            row,
+            row.identity + nonces[at : at + NONCE_BYTES],
+            expires_at,
+            length,
+            ended_tokens,
+            probe,
+        )
+        for at, row in zip(range(0, len(nonces), NONCE_BYTES), rows, strict=True)
+    ]
+    if leases:
+        shard.open_leases(leases)
+    return leases

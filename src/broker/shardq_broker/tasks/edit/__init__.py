@@ -1,0 +1,1 @@
+"""Reading, rescheduling and cancelling one task by its key."""

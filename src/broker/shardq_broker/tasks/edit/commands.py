@@ -1,0 +1,49 @@
+"""GetTask, Reschedule and Cancel."""
+
+from shardq_broker.core.rows import CANCELLING, Row
+from shardq_broker.core.runs import due_time
+from shardq_broker.core.views import describe, state_name
+from shardq_broker.loop.turn import Call, Turn
+from shardq_broker.tasks.edit import rules
+from shardq_cluster.errors import NotFound, NotNow, quoted
+from shardq_cluster.format.identity import INTERNAL, names_of
+from shardq_cluster.v1.link_pb2 import Reply
+
+
+async def load_task(turn: Turn, identity: bytes) -> Row | None:
+    """A loaded task or record, with its body. None if the caller must ask again."""
+    if not turn.shard.slots.serves(identity):
+        return None
+    row = turn.shard.retained(identity)
+    if row is None:
+        queue, group, key = names_of(identity)
+        if queue.startswith(INTERNAL):
+            raise NotFound(
+                f"there is no {queue[1:]} {quoted(key)}" + (f" on {quoted(group)}" if group else "")
+            )
+        within = f" of group {quoted(group)}" if group else ""
+        raise NotFound(f"queue {queue} has no task {quoted(key)}{within}")
+    return row if await turn.load_bodies([row], payloads=True) else None
+
+
+async def get(turn: Turn, call: Call) -> Reply:
+    row = await load_task(turn, call.subjects[0])
+    return Reply(task=describe(turn.shard, row)) if row else Reply(again=True)
+
+
+async def reschedule(turn: Turn, call: Call) -> Reply:
+    shard = turn.shard
+    if not (before := await load_task(turn, call.subjects[0])):
+        return Reply(again=True)
+    if not (row := rules.reschedule(shard, before, due_time(call.request.reschedule, shard.now))):
+        if before.flags & CANCELLING:
+            raise NotNow("the task is cancelled but still leased; revive it once the lease ends")
+        state = state_name(shard, before)
+        raise NotNow(f"the task is {state}; it must be pending, dead or cancelled")
+    return Reply(task=describe(shard, row))
+
+
+async def cancel(turn: Turn, call: Call) -> Reply:
+    if not (row := await load_task(turn, call.subjects[0])):
+        return Reply(again=True)
+    return Reply(task=describe(turn.shard, rules.cancel(turn.shard, row)))

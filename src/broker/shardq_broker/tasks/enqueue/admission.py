@@ -1,0 +1,21 @@
+"""Whether a queue takes another task: its quota, and its deletion."""
+
+from shardq.v1.task_pb2 import ON_CONFLICT_KEEP, NewTask
+from shardq_broker.core.rows import DONE
+from shardq_broker.core.shard import Shard
+from shardq_cluster.link.outcomes import AGAIN, BEING_DELETED, FULL
+
+
+def refusal(shard: Shard, identity: bytes, task: NewTask) -> int:
+    """An outcome, or 0 if the task may be enqueued."""
+    queue = shard.gated_queues.get(task.queue)
+    if not queue:
+        return 0
+    if queue.settings.deleting:
+        return BEING_DELETED
+    row = shard.retained(identity)
+    if row and (row.lane < DONE or task.on_conflict <= ON_CONFLICT_KEEP):
+        return 0
+    shard.work.hints_dirty.add(queue)
+    admitted = queue.limits.admits(shard.now, queue.pending())
+    return 0 if admitted else AGAIN if admitted is None else FULL

@@ -1,0 +1,1 @@
+"""Running a group's tasks one at a time."""

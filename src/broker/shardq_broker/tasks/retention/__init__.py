@@ -1,0 +1,1 @@
+"""Deleting finished tasks when their retention ends."""

@@ -1,0 +1,31 @@
+"""Which finished tasks to delete."""
+
+from itertools import takewhile
+
+from shardq_broker.core.queues import QueueState
+from shardq_broker.core.rows import CANCELLED, DEAD, DONE, END, ID_BITS, Row
+from shardq_broker.core.shard import Shard
+
+
+def overdue_lanes(shard: Shard) -> list[tuple[QueueState, int]]:
+    """The lanes that may hold rows whose retention is over."""
+    return [
+        (queue, lane)
+        for queue in shard.queues.values()
+        for lane in (DONE, CANCELLED, DEAD)
+        if queue.counts.get(lane)
+        and (queue.swept_to.get(lane, 0) >> ID_BITS) + queue.policy.retention_in(lane) <= shard.now
+    ]
+
+
+def delete_expired(shard: Shard, queue: QueueState, lane: int, rows: list[Row], limit: int) -> int:
+    """`rows` are the lane's first, and one more than `limit` if it has that many.
+
+    Returns how many were deleted.
+    """
+    expired = list(takewhile(shard.is_past_retention, rows[:limit]))
+    kept = rows[len(expired) :]
+    queue.swept_to[lane] = kept[0].ready_at << ID_BITS | kept[0].id if kept else END
+    for row in expired:
+        shard.transition(row, None)
+    return len(expired)

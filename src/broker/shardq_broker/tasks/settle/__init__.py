@@ -1,0 +1,1 @@
+"""Ending leases: settlements, retries and lapses."""

@@ -1,0 +1,1 @@
+"""Waking parked tasks."""

@@ -1,0 +1,1 @@
+"""Await and Call: answering when a task ends."""

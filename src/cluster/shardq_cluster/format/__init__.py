@@ -1,0 +1,1 @@
+"""What routers and brokers both know of the stored format."""

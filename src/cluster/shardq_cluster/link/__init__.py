@@ -1,0 +1,1 @@
+"""The link between nodes, and finding the shard that owns a slot."""

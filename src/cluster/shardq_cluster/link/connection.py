@@ -1,0 +1,196 @@
+"""The calling end of the link to one broker node."""
+
+import asyncio
+import logging
+import ssl
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import closing, suppress
+from itertools import count
+from typing import NamedTuple
+
+from shardq_cluster.config.watcher import ConfigWatcher
+from shardq_cluster.link.frames import Frames, dial
+from shardq_cluster.process.tasks import Tasks
+from shardq_cluster.v1.link_pb2 import ConnectRequest, ConnectResponse, Hello, Reply, Request
+from shardq_cluster.v1.link_pb2 import Status as NodeStatus
+
+log = logging.getLogger(__name__)
+
+OnReply = Callable[[Reply], None]
+
+_TLS_FAILED = "TLS failed; its certificate must name this address and come from tls.ca"
+
+# A broker sends a frame twice a second.
+_STALLED_SECONDS = 1.5
+_DEAD_SECONDS = 5
+_HEARTBEAT_SECONDS = 2
+_FRAME_BYTES = 8 << 20
+# Enqueues past this wait here, where takes and settlements can overtake them.
+_BULK_WINDOW = 8 << 20
+_BULK_BYTES_FOR_TASK = 1000
+
+
+class _Waiting(NamedTuple):
+    number: int
+    # A frame with this request alone. Frames that are joined merge into one.
+    frame: bytes
+    subjects: int
+
+
+class Link:
+    """Reconnects for ever. Every request gets exactly one reply, if need be made up here."""
+
+    def __init__(
+        self,
+        address: str,
+        config: ConfigWatcher,
+        hello: Callable[[], Hello],
+        on_change: Callable[["Link"], None],
+        on_frame: Callable[["Link", ConnectResponse], None],
+    ) -> None:
+        self.address = address
+        self.status: NodeStatus | None = None
+        self.stalled = False
+        self.refusal = ""
+        self._config = config
+        self._hello = hello
+        self._on_change = on_change
+        self._on_frame = on_frame
+        self._ids = count(1)
+        self._urgent: deque[_Waiting] = deque()
+        self._bulk: deque[_Waiting] = deque()
+        self._abandoned: list[int] = []
+        self._callbacks: dict[int, OnReply] = {}
+        self._bulk_sent: dict[int, int] = {}
+        self._bulk_load = 0
+        self._sendable = asyncio.Event()
+        self._silent_checks = 0
+
+    def send(self, request: Request, on_reply: OnReply) -> int:
+        """Returns a number for `abandon`."""
+        number = request.id = next(self._ids)
+        self._callbacks[number] = on_reply
+        waiting = self._bulk if request.HasField("enqueue") else self._urgent
+        frame = ConnectRequest(requests=[request]).SerializeToString()
+        waiting.append(_Waiting(number, frame, len(request.subjects)))
+        self._sendable.set()
+        return number
+
+    def abandon(self, number: int) -> None:
+        """Forget a request. If it has not been sent, it never will be."""
+        if self._callbacks.pop(number, None):
+            self._abandoned.append(number)
+            self._sendable.set()
+
+    def fail_requests(self) -> None:
+        unsent = {each.number for each in (*self._urgent, *self._bulk)}
+        callbacks, self._callbacks = self._callbacks, {}
+        self._urgent.clear()
+        self._bulk.clear()
+        self._bulk_sent.clear()
+        self._bulk_load = 0
+        for number, on_reply in callbacks.items():
+            on_reply(Reply(again=True) if number in unsent else Reply(in_doubt=True))
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            began = time.monotonic()
+            try:
+                await self._run_connection()
+            finally:
+                was_up, self.status = self.status, None
+                if was_up:
+                    self._on_change(self)
+                self.fail_requests()
+            if was_up:
+                log.info("Lost the link to %s", self.address)
+            failures = 0 if time.monotonic() - began > 1 else failures + 1
+            await asyncio.sleep(1 if self.refusal else min(0.02 * failures, 0.25))
+
+    def _note_refusal(self, refusal: str) -> None:
+        if refusal and refusal != self.refusal:
+            log.error("%s refuses the link: %s", self.address, refusal)
+        self.refusal = refusal
+
+    async def _run_connection(self) -> None:
+        self._silent_checks = 0
+        self._abandoned.clear()
+        async with Tasks() as tasks:
+            over = asyncio.Event()
+            tasks.start(f"read from {self.address}", self._read(tasks, over))
+            tasks.start(f"listen for {self.address}", self._watch_silence(over))
+            await tasks.until(over)
+
+    async def _read(self, tasks: Tasks, over: asyncio.Event) -> None:
+        try:
+            with closing(await dial(self.address, self._config.credentials.tls)) as frames:
+                tasks.start(f"write to {self.address}", self._write(frames))
+                while not (frame := await frames.read(ConnectResponse)).last:
+                    self._receive(frame)
+                self._note_refusal(frame.refusal)
+        except OSError as error:
+            in_handshake = isinstance(error, ssl.SSLError) and not self.status
+            self._note_refusal(_TLS_FAILED if in_handshake else "")
+        over.set()
+
+    def _receive(self, frame: ConnectResponse) -> None:
+        self._silent_checks = 0
+        if frame.HasField("status") or self.stalled:
+            if frame.HasField("status"):
+                self.status = NodeStatus()
+                self.status.CopyFrom(frame.status)
+            self.stalled, self.refusal = False, ""
+            self._on_change(self)
+        self._on_frame(self, frame)
+
+    def deliver(self, reply: Reply) -> None:
+        if load := self._bulk_sent.pop(reply.id, 0):
+            self._bulk_load -= load
+            if self._bulk:
+                self._sendable.set()
+        if on_reply := self._callbacks.pop(reply.id, None):
+            on_reply(reply)
+
+    async def _watch_silence(self, over: asyncio.Event) -> None:
+        # Counts checks and not seconds, so that our own freeze is not blamed on the node.
+        while self._silent_checks * 0.25 < _DEAD_SECONDS:
+            await asyncio.sleep(0.25)
+            self._silent_checks += 1
+            if self._silent_checks * 0.25 > _STALLED_SECONDS and self.status and not self.stalled:
+                self.stalled = True
+                self._on_change(self)
+        over.set()
+
+    async def _write(self, frames: Frames) -> None:
+        loop = asyncio.get_running_loop()
+        hello = self._hello()
+        hello.secret = self._config.credentials.node_secret
+        # A failed write is followed by a failed read, which has the reason.
+        with suppress(OSError):
+            await frames.write(ConnectRequest(hello=hello).SerializeToString())
+            while True:
+                heartbeat = loop.call_later(_HEARTBEAT_SECONDS, self._sendable.set)
+                await self._sendable.wait()
+                heartbeat.cancel()
+                await frames.write(self._next_frame())
+
+    def _next_frame(self) -> bytes:
+        parts = [ConnectRequest(abandoned=self._abandoned).SerializeToString()]
+        self._abandoned.clear()
+        room = _FRAME_BYTES
+        while room > 0 and (self._urgent or (self._bulk and self._bulk_load < _BULK_WINDOW)):
+            bulk = not self._urgent
+            number, frame, subjects = (self._bulk if bulk else self._urgent).popleft()
+            if number not in self._callbacks:
+                continue
+            if bulk:
+                load = self._bulk_sent[number] = max(len(frame), subjects * _BULK_BYTES_FOR_TASK)
+                self._bulk_load += load
+            parts.append(frame)
+            room -= len(frame)
+        if room > 0:
+            self._sendable.clear()
+        return b"".join(parts)

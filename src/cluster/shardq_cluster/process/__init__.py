@@ -1,0 +1,1 @@
+"""What every server process does: its loop, its logs and its sockets."""

@@ -1,0 +1,61 @@
+"""Background tasks and their owner."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Tasks:
+    """Owns background tasks. If one fails, `until` raises its error, which stops the owner.
+
+    asyncio.TaskGroup would cancel the owner instead, in the middle of its ordered shutdown.
+    """
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+        self._failed = asyncio.Event()
+        self._failure: BaseException | None = None
+
+    def start(self, name: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work, name=name)
+        self._running.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (failure := task.exception()) and not self._failure:
+            failure.add_note(f"in the background task {task.get_name()!r}")
+            self._failure = failure
+            self._failed.set()
+
+    async def until(self, event: asyncio.Event) -> None:
+        waits = [asyncio.create_task(each.wait()) for each in (event, self._failed)]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+        if self._failure:
+            raise self._failure
+
+    async def __aenter__(self) -> "Tasks":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        while self._running:
+            for task in self._running:
+                task.cancel()
+            await asyncio.wait(self._running, timeout=1)
+
+
+async def wait_for_event(event: asyncio.Event, seconds: float) -> bool:
+    """Whether the event was set within the time."""
+    if not event.is_set():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await event.wait()
+    return event.is_set()

@@ -1,0 +1,1 @@
+"""Tokens, node secrets and TLS."""

@@ -1,0 +1,1 @@
+"""Checking and interpreting the API's values: settings, cron, typed times and errors."""

@@ -1,0 +1,109 @@
+"""Queue settings: their defaults, their rules, and how an update applies."""
+
+import re
+from typing import TypeVar
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import Message
+
+from shardq.limits import MAX_LEASE_SECONDS
+from shardq.v1.admin_service_pb2 import Breaker, Queue, UpdateQueueRequest
+from shardq_cluster.errors import Invalid, quoted
+from shardq_cluster.format.times import SECOND, micros
+
+M = TypeVar("M", bound=Message)
+
+_DEFAULTS = Queue(
+    max_attempts=25,
+    min_backoff=Duration(seconds=1),
+    max_backoff=Duration(seconds=3600),
+    lease=Duration(seconds=30),
+    retention=Duration(seconds=3600),
+    paused=False,
+    hold_group_on_dead=False,
+    demote_after_attempts=3,
+    demoted_share=0.1,
+)
+_BREAKER_DEFAULTS = {
+    "failure_ratio": 0.5,
+    "min_attempts": 20,
+    "window": Duration(seconds=60),
+    "open_for": Duration(seconds=30),
+    "ramp": Duration(seconds=60),
+}
+_TOPIC_PATTERN = re.compile(r"[A-Za-z0-9_.:*-]{1,128}")
+_MOST_TOPICS = 100
+_LONGEST = 1000 * 366 * 86_400 * SECOND
+
+
+def with_defaults(chosen: Queue) -> Queue:
+    queue = Queue()
+    queue.CopyFrom(_DEFAULTS)
+    _replace(queue, chosen, [field.name for field, _ in chosen.ListFields()])
+    # A backoff that was not chosen gives way to the one that was.
+    if micros(queue.min_backoff) > micros(queue.max_backoff):
+        if not chosen.HasField("max_backoff"):
+            queue.max_backoff.CopyFrom(queue.min_backoff)
+        elif not chosen.HasField("min_backoff"):
+            queue.min_backoff.CopyFrom(queue.max_backoff)
+    if queue.HasField("breaker"):
+        given = {
+            field.name: value
+            for field, value in queue.breaker.ListFields()
+            if (micros(value) if isinstance(value, Duration) else value)
+        }
+        queue.breaker.CopyFrom(Breaker(**{**_BREAKER_DEFAULTS, **given}))
+    return queue
+
+
+def updated(chosen: Queue, update: UpdateQueueRequest) -> Queue:
+    names = list(update.update_mask.paths) or [field.name for field, _ in update.queue.ListFields()]
+    if names == ["*"]:
+        names = list(Queue.DESCRIPTOR.fields_by_name)
+    parts = {f"breaker.{name}": name for name in _BREAKER_DEFAULTS}
+    for name in names:
+        if name not in Queue.DESCRIPTOR.fields_by_name and name not in parts:
+            raise Invalid(f"update_mask names {quoted(name)}, which is not a field of Queue")
+    queue = Queue()
+    queue.CopyFrom(chosen)
+    _replace(queue, update.queue, [*(set(names) - parts.keys()), "name"])
+    if within := [parts[name] for name in names if name in parts]:
+        _replace(queue.breaker, update.queue.breaker, within)
+    _check(with_defaults(queue))
+    return queue
+
+
+def _replace(queue: M, source: M, names: list[str]) -> None:
+    """Whole fields: merging would keep the seconds of a duration that is being set to zero."""
+    values = {field.name: value for field, value in source.ListFields() if field.name in names}
+    for name in names:
+        queue.ClearField(name)
+    queue.MergeFrom(type(queue)(**values))
+
+
+def _check(queue: Queue) -> None:
+    for field, value in (*queue.ListFields(), *queue.breaker.ListFields()):
+        if isinstance(value, Duration) and not 0 <= micros(value) <= _LONGEST:
+            raise Invalid(f"{field.name} is {micros(value) / SECOND:g} s; must be 0 to 1,000 years")
+        if isinstance(value, int | float) and not 0 <= value < 2**40:
+            raise Invalid(f"{field.name} is {value}; must be 0 or more, and under 2^40")
+    if not 0 < micros(queue.lease) <= MAX_LEASE_SECONDS * SECOND:
+        raise Invalid(f"lease is {micros(queue.lease) / SECOND:g} s; must be above 0, up to 24 h")
+    if micros(queue.min_backoff) > micros(queue.max_backoff):
+        raise Invalid(
+            f"min_backoff is {micros(queue.min_backoff) / SECOND:g} s; must not exceed "
+            f"max_backoff, {micros(queue.max_backoff) / SECOND:g} s"
+        )
+    if queue.demoted_share > 1:
+        raise Invalid(f"demoted_share is {queue.demoted_share}; must be 0 to 1")
+    if 0 < queue.rate_limit < 1e-8:
+        raise Invalid(f"rate_limit is {queue.rate_limit}; must be 0 (off), or 1e-8 or more")
+    if queue.breaker.failure_ratio > 1:
+        raise Invalid(f"failure_ratio is {queue.breaker.failure_ratio}; must be 0 to 1")
+    if len(queue.topics) > _MOST_TOPICS:
+        raise Invalid(f"topics has {len(queue.topics)} patterns; the limit is {_MOST_TOPICS}")
+    for pattern in queue.topics:
+        if not _TOPIC_PATTERN.fullmatch(pattern):
+            raise Invalid(
+                f"topics has {quoted(pattern)}; each is 1 to 128 of A-Z a-z 0-9 _ . : - *"
+            )

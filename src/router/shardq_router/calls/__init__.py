@@ -1,0 +1,1 @@
+"""What every call passes through, over gRPC or HTTP: access, load and shutdown."""

@@ -1,0 +1,199 @@
+"""Every RPC, found from the proto descriptors, and what each call passes through.
+
+gRPC, HTTP and the console all come this way, so the same rules hold for each.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+from grpc import StatusCode
+
+from shardq_cluster.errors import ApiError
+from shardq_cluster.security.keyring import Keyring
+from shardq_cluster.security.principal import ANYONE, EVERY_QUEUE, Need, Principal, caller
+from shardq_router.access.audit import audit, is_admin_action
+from shardq_router.access.enforcement import check_record, check_request, check_stored, visible_page
+from shardq_router.access.rules import RULES, WHOLE_CLUSTER, Rule
+from shardq_router.calls.load import Load
+from shardq_router.calls.open_calls import OpenCall, OpenCalls
+from shardq_router.calls.stream import Stream
+
+# Hears of each call that has ended: "Service/Rpc", its status and its seconds.
+Observer = Callable[[str, StatusCode, float], None]
+
+
+class Service(Protocol):
+    descriptor: ServiceDescriptor
+
+
+@dataclass(frozen=True)
+class Rpc:
+    # "Service/Rpc".
+    name: str
+    method: MethodDescriptor
+    request_type: type[Message]
+    response_type: type[Message]
+    handler: Callable[..., Awaitable[Message | bytes]]
+    rule: Rule
+
+    @staticmethod
+    def of(service: Service, method: MethodDescriptor) -> "Rpc":
+        name = f"{service.descriptor.name}/{method.name}"
+        return Rpc(
+            name,
+            method,
+            GetMessageClass(method.input_type),
+            GetMessageClass(method.output_type),
+            getattr(service, method.name),
+            RULES.get(name, WHOLE_CLUSTER),
+        )
+
+    @property
+    def unary(self) -> bool:
+        return not (self.method.client_streaming or self.method.server_streaming)
+
+    @property
+    def waits(self) -> bool:
+        return self.method.name.startswith(("Await", "Call"))
+
+    async def fetch(self, request: Message) -> Message:
+        return self.as_message(await self.handler(request))
+
+    def as_message(self, response: Message | bytes) -> Message:
+        return self.response_type.FromString(response) if isinstance(response, bytes) else response
+
+
+class Api:
+    def __init__(self, services: Iterable[Service], load: Load, keyring: Keyring) -> None:
+        found = [
+            Rpc.of(service, method) for service in services for method in service.descriptor.methods
+        ]
+        self.rpcs = {rpc.name: rpc for rpc in found}
+        self.keyring = keyring
+        self.load = load
+        self.observers: list[Observer] = []
+        self._open_calls = OpenCalls(keyring)
+
+    def authenticate(self, token: str, rpc: Rpc | None = None) -> Principal:
+        """Raises UNAUTHENTICATED, which counts as a call of `rpc`.
+
+        Where no token is needed any will do, even an empty one.
+        """
+        try:
+            return self.keyring.authenticate(token)
+        except ApiError as error:
+            if rpc:
+                self._observe(rpc, error.code, time.monotonic())
+            raise
+
+    async def invoke(
+        self, principal: Principal, name: str, request: Message, *, via: str = "console"
+    ) -> Any:
+        """Run the unary RPC "Service/Rpc". Returns its response message, or raises ApiError."""
+        rpc = self.rpcs[name]
+        return rpc.as_message(await self.call(principal, rpc, request, request.ByteSize(), via))
+
+    async def call(
+        self, principal: Principal, rpc: Rpc, request: Message, size: int, via: str
+    ) -> Message | bytes:
+        """Run a unary RPC. Bytes are the response, serialized."""
+        began, code, weight = time.monotonic(), StatusCode.OK, 0
+        response: Message | bytes = b""
+        try:
+            weight = self.load.admit(size, draining=rpc.method.name == "Settle")
+            if principal is ANYONE:
+                response = await self._run(principal, rpc, request, [])
+            else:
+                response = await self._run_checked(principal, rpc, request)
+            return response
+        except BaseException as error:
+            code = _code_of(error)
+            raise
+        finally:
+            self.load.release(weight)
+            if is_admin_action(rpc.name, principal, via):
+                audit(rpc.name, principal, via, request, rpc.as_message(response), code)
+            self._observe(rpc, code, began)
+
+    async def stream(
+        self, principal: Principal, rpc: Rpc, request: Message | None, stream: Stream[Any]
+    ) -> None:
+        """Run a streaming RPC. `request` is its only one, unless the client streams them."""
+        began, code = time.monotonic(), StatusCode.OK
+        requests = [] if request is None else [request]
+        try:
+            needs = [] if request is None else check_request(principal, rpc.rule, request)
+            async with self._open_calls.hold(principal, needs) as call:
+                await rpc.handler(*requests, _CheckedStream(stream, rpc.rule, call))
+        except BaseException as error:
+            code = _code_of(error)
+            raise
+        finally:
+            self._observe(rpc, code, began)
+
+    def close(self) -> None:
+        self._open_calls.close()
+
+    async def _run(
+        self, principal: Principal, rpc: Rpc, request: Message, needs: list[Need]
+    ) -> Message | bytes:
+        outer = caller.set(principal)
+        try:
+            async with self._open_calls.hold(principal, needs) if rpc.waits else nullcontext():
+                return await rpc.handler(request)
+        finally:
+            caller.reset(outer)
+
+    async def _run_checked(
+        self, principal: Principal, rpc: Rpc, request: Message
+    ) -> Message | bytes:
+        rule = rpc.rule
+        needs = check_request(principal, rule, request)
+        if principal.may(rule.scope, EVERY_QUEUE):
+            # No record is looked up, so the call stands on the whole right.
+            needs += [(rule.scope, EVERY_QUEUE)] if rule.record else []
+            return await self._run(principal, rpc, request, needs)
+        if rule.lists:
+            return await visible_page(principal, rule.scope, rule.lists, request, rpc.fetch)
+        needs += await check_stored(principal, rule, request, self._read)
+        response = await self._run(principal, rpc, request, needs)
+        if rule.record:
+            check_record(principal, rule.scope, rule.record, rpc.as_message(response))
+        return response
+
+    async def _read(self, name: str, fields: dict[str, str]) -> Message:
+        rpc = self.rpcs[name]
+        return await rpc.fetch(rpc.request_type(**fields))
+
+    def _observe(self, rpc: Rpc, code: StatusCode, began: float) -> None:
+        for observer in self.observers:
+            observer(rpc.name, code, time.monotonic() - began)
+
+
+class _CheckedStream:
+    def __init__(self, stream: Stream[Any], rule: Rule, call: OpenCall) -> None:
+        self._stream = stream
+        self._rule = rule
+        self._call = call
+
+    async def read(self) -> Any:
+        request, call = await self._stream.read(), self._call
+        if request is not None and call.principal is not ANYONE:
+            call.needs = check_request(call.principal, self._rule, request)
+        return request
+
+    async def write(self, response: Message | bytes) -> None:
+        await self._stream.write(response)
+
+
+def _code_of(error: BaseException) -> StatusCode:
+    if isinstance(error, ApiError):
+        return error.code
+    return StatusCode.CANCELLED if isinstance(error, asyncio.CancelledError) else StatusCode.UNKNOWN

@@ -1,0 +1,51 @@
+"""The gRPC server's socket: its limits, its keep-alive and its TLS."""
+
+import grpc
+
+from shardq.limits import MAX_REQUEST_BYTES
+from shardq_cluster.config.watcher import ConfigWatcher
+from shardq_cluster.errors import Refused
+from shardq_cluster.process.listening import listening_socket
+
+_OPTIONS = [
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 4000),
+    # Without this a second server would silently share the port.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    # Calls wait here for the event loop; the defaults cancel a burst of over 1,000.
+    ("grpc.server.max_pending_requests", 50_000),
+    ("grpc.server.max_pending_requests_hard_limit", 50_000),
+]
+
+
+def new_server() -> grpc.aio.Server:
+    return grpc.aio.server(options=_OPTIONS)
+
+
+def listen(server: grpc.aio.Server, address: str, config: ConfigWatcher) -> int:
+    # gRPC says only that binding failed; a plain socket says why.
+    listening_socket(address).close()
+    try:
+        if config.credentials.tls:
+            return server.add_secure_port(address, _renewing_credentials(config))
+        return server.add_insecure_port(address)
+    except RuntimeError:
+        raise Refused(f"Cannot listen on {address}.") from None
+
+
+def _renewing_credentials(config: ConfigWatcher) -> grpc.ServerCredentials:
+    """Each handshake gets the certificate that is in force."""
+
+    def current() -> grpc.ServerCertificateConfiguration:
+        tls = config.credentials.tls
+        assert tls
+        pair = tls.key, tls.certificate
+        return grpc.ssl_server_certificate_configuration([pair], tls.client_ca)
+
+    mutual = config.credentials.checks_clients
+    return grpc.dynamic_ssl_server_credentials(current(), current, mutual)

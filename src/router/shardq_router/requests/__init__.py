@@ -1,0 +1,1 @@
+"""Validating a request, scattering it to the shards and merging the answers."""

@@ -1,0 +1,99 @@
+"""Tasks that have passed validation, ready to be sent to their shards."""
+
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+
+from shardq import limits
+from shardq.v1.task_pb2 import NewTask
+from shardq.v1.task_service_pb2 import EnqueueRequest, EnqueueStreamRequest
+from shardq_cluster.errors import Invalid
+from shardq_cluster.format.identity import group_length_of, identities_of
+from shardq_cluster.v1.link_pb2 import Request
+from shardq_router.requests.columns import BulkTasks, bulk_tasks
+from shardq_router.requests.validate import (
+    check_count,
+    check_options,
+    check_queue,
+    check_size,
+    check_task,
+)
+
+
+class Batch:
+    def __init__(self, tasks: Sequence[NewTask], *, allow_partial: bool = False) -> None:
+        check_count(len(tasks), "the number of tasks")
+        self.allow_partial = allow_partial
+        self.tasks: list[NewTask] = []
+        self.identities: list[bytes] = []
+        self.sizes: list[int] = []
+        # Keys, by index among the valid tasks; and reasons, by index in the request.
+        self.generated: dict[int, str] = {}
+        self.rejected: dict[int, str] = {}
+        for index, task in enumerate(tasks):
+            if keyless := not task.key:
+                task.key = _new_key()
+            size = task.ByteSize()
+            try:
+                self.identities.append(check_task(task, size))
+            except Invalid as invalid:
+                if not allow_partial:
+                    raise Invalid(f"tasks[{index}]: {invalid}") from None
+                self.rejected[index] = str(invalid)
+                continue
+            if keyless:
+                self.generated[len(self.tasks)] = task.key
+            self.tasks.append(task)
+            self.sizes.append(size)
+
+    def names(self) -> set[bytes]:
+        """Batches that share one of these must apply in order."""
+        return {name[: group_length_of(name) or None] for name in self.identities}
+
+    def request_for(self, indexes: Sequence[int]) -> Request:
+        request, tasks = Request(), self.tasks
+        request.enqueue.tasks.extend([tasks[index] for index in indexes])
+        return request
+
+
+class _BulkBatch(Batch):
+    """Ungrouped tasks that differ only in key and payload, so that the rest is checked once."""
+
+    def __init__(self, bulk: BulkTasks, *, allow_partial: bool) -> None:
+        super().__init__([], allow_partial=allow_partial)
+        self._shared_fields, keys, self._payloads = bulk
+        if not keys:
+            self.generated = {index: _new_key() for index in range(len(self._payloads))}
+            keys = [key.encode() for key in self.generated.values()]
+        shared = self._shared_fields.ByteSize()
+        check_options(self._shared_fields, shared)
+        check_queue(self._shared_fields.queue)
+        pairs = zip(keys, self._payloads, strict=True)
+        self.sizes = [len(key) + len(payload) + shared for key, payload in pairs]
+        check_size(max(map(len, self._payloads)), "payload")
+        check_size(max(map(len, keys)), "key", limits.MAX_KEY_BYTES)
+        if b"\0" in b"".join(keys):
+            raise Invalid("a key has a NUL")
+        self.identities = identities_of(self._shared_fields.queue, keys)
+
+    def names(self) -> set[bytes]:
+        return set(self.identities)
+
+    def request_for(self, indexes: Sequence[int]) -> Request:
+        request, payloads = Request(), self._payloads
+        request.enqueue.tasks.append(self._shared_fields)
+        request.enqueue.payloads.extend([payloads[index] for index in indexes])
+        return request
+
+
+def batch_of(request: EnqueueRequest | EnqueueStreamRequest) -> Batch:
+    check_count(len(request.tasks), "the number of tasks")
+    if (bulk := bulk_tasks(request)) and not bulk.shared_fields.group:
+        # If any is invalid, going through them one by one says which.
+        with suppress(Invalid):
+            return _BulkBatch(bulk, allow_partial=request.allow_partial)
+    return Batch(request.tasks, allow_partial=request.allow_partial)
+
+
+def _new_key() -> str:
+    return secrets.token_hex(16)

@@ -1,0 +1,131 @@
+"""Settle: an invalid settlement is rejected alone, and the rest go to their shards."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from shardq import limits
+from shardq.v1 import task_pb2 as api
+from shardq.v1.task_service_pb2 import PullRequest, PullResponse, SettleRequest, SettleResponse
+from shardq_cluster.errors import Invalid
+from shardq_cluster.format.identity import NONCE_BYTES, SLOT_COUNT
+from shardq_cluster.link.outcomes import TOO_LARGE, UNREACHABLE
+from shardq_cluster.link.shard_client import ShardClient
+from shardq_cluster.v1.link_pb2 import Request, Settle
+from shardq_router.requests import validate
+from shardq_router.requests.batches import Batch
+from shardq_router.requests.columns import bare_completions
+
+_TOO_LARGE = "result takes its chain's payloads and results over the limit of 2 MiB"
+# The slot, two separators and a nonce, around names of one byte to their limits.
+_SHORTEST_TOKEN = 2 + 2 + NONCE_BYTES + 2
+_LONGEST_TOKEN = _SHORTEST_TOKEN + limits.MAX_QUEUE_NAME_LENGTH + 2 * limits.MAX_KEY_BYTES
+
+
+def _encoded(asked: type, outcome: int, error: str = "") -> bytes:
+    """One result as a whole response. Responses that are joined merge into one."""
+    results = [api.SettleResult(outcome=api.SettleOutcome.ValueType(outcome), error=error)]
+    answer = (
+        PullResponse(settled=results) if asked is PullRequest else SettleResponse(results=results)
+    )
+    return answer.SerializeToString()
+
+
+_RESULTS = {
+    asked: {
+        TOO_LARGE: _encoded(asked, api.SETTLE_OUTCOME_REJECTED, _TOO_LARGE),
+        **{outcome: _encoded(asked, outcome) for outcome in api.SettleOutcome.values()},
+    }
+    for asked in (SettleRequest, PullRequest)
+}
+
+
+def read_token(text: str) -> bytes:
+    try:
+        token = bytes.fromhex(text)
+    except ValueError:
+        token = b""
+    if not _SHORTEST_TOKEN <= len(token) <= _LONGEST_TOKEN or token[0] >= SLOT_COUNT >> 8:
+        raise Invalid("lease_token is not one from a delivery")
+    return token
+
+
+async def settle(
+    shards: ShardClient,
+    request: SettleRequest | PullRequest,
+    given_up: Callable[[Sequence[bytes]], None],
+) -> bytes:
+    """Returns the results as a serialized response to `request`.
+
+    `given_up` hears of leases that their worker has finished with, on shards out of reach.
+    """
+    validate.check_count(len(request.settlements), "the number of settlements")
+    tokens, valid, sizes, rejected = _read(request)
+
+    def request_for(indexes: Sequence[int]) -> Request:
+        asked = Request(settle=Settle())
+        asked.settle.settlements.extend([valid[index] for index in indexes] if valid else ())
+        return asked
+
+    outcomes = await shards.scatter(tokens, request_for, sizes=sizes)
+    if UNREACHABLE in outcomes:
+        lost = [index for index, outcome in enumerate(outcomes) if outcome == UNREACHABLE]
+        given_up([tokens[at] for at in lost if not (valid and valid[at].HasField("extend"))])
+        raise shards.unreachable(tokens[lost[0]])
+    results = list(map(_RESULTS[type(request)].__getitem__, outcomes))
+    for index, reason in rejected.items():
+        results.insert(index, _encoded(type(request), api.SETTLE_OUTCOME_REJECTED, reason))
+    return b"".join(results)
+
+
+def _read(
+    request: SettleRequest | PullRequest,
+) -> tuple[list[bytes], list[api.Settlement], list[int], dict[int, str]]:
+    """The valid settlements' tokens; unless all are bare completions, those settlements and their
+    sizes; and why the others are invalid, by index."""
+    if bare := bare_completions(request):
+        with suppress(Invalid):
+            return list(map(read_token, bare)), [], [], {}
+    tokens, valid, sizes, rejected = [], [], [], {}
+    for index, settlement in enumerate(request.settlements):
+        try:
+            token, size = read_token(settlement.lease_token), settlement.ByteSize()
+            _check(settlement, size)
+        except Invalid as invalid:
+            rejected[index] = str(invalid)
+        else:
+            tokens.append(token)
+            valid.append(settlement)
+            sizes.append(size)
+    return tokens, valid, sizes, rejected
+
+
+def _check(settlement: api.Settlement, size: int) -> None:
+    match settlement.WhichOneof("action"):
+        case "complete":
+            if size > limits.MAX_HEADER_BYTES:
+                validate.check_size(len(settlement.complete.result), "result")
+                validate.check_headers(settlement.complete.headers)
+            if settlement.complete.follow_ups:
+                _check_follow_ups(settlement.complete)
+        case "fail":
+            if size > limits.MAX_ERROR_BYTES:
+                settlement.fail.error = validate.cut_error(settlement.fail.error)
+            validate.check_delay(settlement.fail.retry_delay, "retry_delay")
+        case "reschedule":
+            validate.check_size(len(settlement.reschedule.payload), "payload")
+            validate.check_when(settlement.reschedule)
+        case "release":
+            validate.check_delay(settlement.release.delay, "delay")
+        case "extend":
+            validate.lease_length(settlement.extend.lease)
+        case "park":
+            validate.check_delay(settlement.park.timeout, "timeout")
+        case _:
+            raise Invalid("a settlement needs an action, such as complete or fail")
+
+
+def _check_follow_ups(complete: api.Complete) -> None:
+    try:
+        Batch(complete.follow_ups)
+    except Invalid as invalid:
+        raise Invalid(str(invalid).replace("tasks", "follow_ups", 1)) from None

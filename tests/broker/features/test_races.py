@@ -1,0 +1,142 @@
+"""Operations, schedules and limits, with other things happening between their steps."""
+
+from itertools import count
+from types import SimpleNamespace
+
+from shardq.v1 import admin_service_pb2 as admin
+from shardq_broker.features.operations.job import BulkRunner
+from shardq_broker.features.schedules.job import Scheduler
+from shardq_broker.reports import search
+from shardq_cluster.format.identity import slot_for
+from shardq_cluster.format.records import (
+    OUTBOX,
+    SCHEDULES,
+    ledger_of,
+    operation_identity,
+)
+from shardq_cluster.v1.link_pb2 import Need, Request
+from shardq_cluster.v1.records_pb2 import BREAKER_PHASE_OPEN, OperationRecord, QueueSettings
+from tests.broker import requests
+from tests.broker.jobs import Alone, put_schedule
+from tests.support.stubs import seconds
+
+OPERATION = operation_identity(f"{slot_for('q'):03x}")
+
+
+def start_operation(shard, kind, rate=0, **wanted):
+    operation = admin.Operation(
+        id=f"{slot_for('q'):03x}", kind=f"OPERATION_KIND_{kind}", filter={"queue": "q", **wanted}
+    )
+    operation.rate = rate
+    shard.ask(Request(subjects=[OPERATION], start_operation=operation))
+
+
+def finish_operation(shard, after_first_batch=lambda: None):
+    peers = Alone(shard)
+    operator = BulkRunner(shard.leader, peers)
+    for batch in range(100):
+        peers.run_once(operator)
+        record = shard.ask(Request(subjects=[OPERATION], get={})).task.payload
+        operation = OperationRecord.FromString(record).operation
+        if operation.state == admin.OPERATION_STATE_DONE:
+            return operation
+        if not batch:
+            after_first_batch()
+        # Longer than any rest between batches.
+        shard.advance(100)
+    raise AssertionError("the operation never ends")
+
+
+def test_a_deletion_that_is_asked_for_twice_leaves_the_queue_usable(shard):
+    shard.enqueue()
+    start_operation(shard, "DELETE_QUEUE")
+    finish_operation(shard)
+    start_operation(shard, "DELETE_QUEUE")
+    assert shard.enqueue() == "CREATED"
+
+
+def test_a_deletion_takes_runs_that_began_during_it(shard):
+    recurring, succeeded = shard.start("recurring"), shard.start("succeeded")
+    shard.enqueue("succeeded", mode="REPLACE")
+    start_operation(shard, "DELETE_QUEUE")
+    shard.advance(5)
+    assert shard.settle(recurring, "reschedule", delay=seconds(3600)) == "APPLIED"
+    assert shard.settle(succeeded) == "APPLIED"
+    finish_operation(shard)
+    assert shard.stored() == 0
+
+
+def test_a_deletion_does_not_leave_finished_tasks_to_the_sweep(shard):
+    shard.configure(retention=seconds(86_400))
+    shard.settle(shard.start())
+    shard.advance(7200)
+    shard.memory.next_sweep = shard.now + 10**12
+    start_operation(shard, "DELETE_QUEUE")
+    finish_operation(shard)
+    assert shard.stored() == 0
+
+
+def test_tasks_are_counted_when_word_of_a_deletion_comes_after_them(shard):
+    shard.enqueue()
+    gone = QueueSettings(queue={"name": "q"}, version=2, deleted=True)
+    shard.ask(Request(install_settings={"settings": [gone]}))
+    assert shard.stats().pending == 1
+
+
+def test_erasure_finds_a_task_that_slipped_behind_it(shard, monkeypatch):
+    monkeypatch.setattr(search, "_SEARCH_SECONDS", 0)
+    shard.settle(shard.start("private"), "park")
+    shard.enqueue("other", priority=-1)
+    start_operation(shard, "DELETE", key="private")
+    assert finish_operation(shard, lambda: shard.signal("private")).changed == 1
+
+
+def test_cancelling_counts_each_task_once(shard):
+    shard.settle(shard.start("done"))
+    shard.settle(shard.start("dead"), "fail", permanent=True)
+    shard.fill(600)
+    start_operation(shard, "CANCEL")
+    operation = finish_operation(shard)
+    assert (operation.matched, operation.changed) == (601, 601)
+
+
+def test_slow_batches_grow_to_keep_the_rate(shard, monkeypatch):
+    monkeypatch.setattr(
+        "shardq_broker.features.operations.job.time", SimpleNamespace(monotonic=count().__next__)
+    )
+    shard.fill(300)
+    start_operation(shard, "DELETE", rate=100)
+    peers, left = Alone(shard), []
+    operator = BulkRunner(shard.leader, peers)
+    for _ in range(2):
+        peers.run_once(operator)
+        left.append(shard.stored())
+        shard.advance(2)
+    assert left == [290, 190]
+
+
+def test_a_large_schedule_fires_after_its_job_was_held_up(shard):
+    put_schedule(shard, "s", b"x" * 5000)
+    shard.advance(10)
+    shard.take_one(queue=SCHEDULES)
+    shard.advance(60)
+    peers = Alone(shard)
+    peers.run_once(Scheduler(shard.leader, peers))
+    assert shard.stored(OUTBOX) == 1
+
+
+def test_a_breaker_that_is_turned_off_and_on_starts_closed(shard):
+    def phase_after(sequence, **outcomes):
+        need = Need(settings_version=shard.memory.queues["q"].settings.version, **outcomes)
+        borrow = {"shard": "a", "term": 1, "sequence": sequence, "needs": [need]}
+        return shard.ask(Request(subjects=[ledger_of("q")], borrow=borrow)).loans[0].breaker
+
+    shard.configure(breaker={"min_attempts": 1})
+    assert phase_after(1, failed=1) == BREAKER_PHASE_OPEN
+    shard.configure(max_attempts=3)
+    assert phase_after(2) == BREAKER_PHASE_OPEN
+    turn_off = requests.configure()
+    turn_off.update_queue.update_mask.paths.append("breaker")
+    shard.ask(turn_off)
+    shard.configure(breaker={"min_attempts": 1})
+    assert not phase_after(3)

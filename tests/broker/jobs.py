@@ -1,0 +1,59 @@
+"""Runs a broker's jobs one pass at a time, on the engine's harness and its clock."""
+
+import asyncio
+
+from shardq.v1.schedule_pb2 import OVERLAP_ALLOW, Schedule
+from shardq_broker.reports.search import list_tasks
+from shardq_cluster.format.records import schedule_identity
+from shardq_cluster.v1.link_pb2 import Reply, Request
+from tests.support.stubs import seconds
+
+
+def put_schedule(shard, name, payload, **fields):
+    task = {"queue": "q", "payload": payload}
+    schedule = Schedule(name=name, every=seconds(10), task=task, overlap=OVERLAP_ALLOW, **fields)
+    shard.ask(Request(subjects=[schedule_identity(name)], put_schedule=schedule))
+
+
+class Alone:
+    """Stands in for the shard client of a cluster with one shard."""
+
+    def __init__(self, shard):
+        self._shard = shard
+        self._turns = []
+        shard.leader.submit = self._take_turn
+
+    async def ask_all(self, request):
+        shard = self._shard
+        if request.HasField("list_tasks"):
+            page = await list_tasks(shard.memory, shard.connection, request.list_tasks)
+            return {"a": Reply(page=page)}, []
+        return {"a": await self._ask(request)}, []
+
+    async def scatter(self, subjects, build, **_):
+        if not subjects:
+            return bytearray()
+        request = build(range(len(subjects)))
+        request.subjects.extend(subjects)
+        return bytearray((await self._ask(request)).outcomes)
+
+    async def _ask(self, request):
+        answer = asyncio.get_running_loop().create_future()
+        command = self._shard.command_for(request)
+        command.respond = answer.set_result
+        self._take_turn(command)
+        return await answer
+
+    def _take_turn(self, command):
+        self._turns.append(asyncio.create_task(self._shard.leader.take_turn([command])))
+
+    def run_once(self, job):
+        """Raises what a turn raised, which would have ended the broker."""
+
+        async def run():
+            try:
+                await asyncio.wait_for(job.run_once(), 30)
+            finally:
+                await asyncio.gather(*self._turns)
+
+        self._shard.run(run())

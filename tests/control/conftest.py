@@ -1,1 +1,0 @@
-from tests.engine.conftest import shard  # noqa: F401

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.http.client import Http
-
-
-@pytest.fixture
-def http(cluster):
-    return Http(cluster.routers[0].http)

@@ -1,0 +1,37 @@
+"""States of a cluster that the console's tests start from."""
+
+from shardq_cluster.security.tokens import digest_of
+from tests.router.console.visitor import Visitor
+from tests.support.stubs import settlement
+from tests.support.waiting import eventually
+
+HTML = "<img src=x onerror=\"document.title='ran'\"><script>alert(1)</script>'\"&amp;</pre>"
+
+
+def kill(api, queue, count, error, prefix="k"):
+    """Make this many dead tasks."""
+    api.fill(queue, count, prefix)
+    delivered = api.pull_exactly(queue, count)
+    api.settle_all([settlement(task, "fail", error=error, permanent=True) for task in delivered])
+
+
+def failed_chain(api, queue, chain_id, error="no capacity", resource=""):
+    """Of three steps: reserve is done, and boot has died."""
+    names = ("reserve", "boot", "bill")
+    steps = [{"name": name, "queue": queue, "payload": f"to {name}".encode()} for name in names]
+    api.chain("Start", chain_id, resource=resource, steps=steps)
+    api.settle(api.pull_one(queue), result=b"rack 7")
+    api.settle(api.pull_one(queue), "fail", error=error, permanent=True)
+
+
+def require_tokens(cluster, **patterns):
+    """Each token is "<name>-secret", and administers the queues of its pattern."""
+    cluster.extra = "".join(
+        f"[[tokens]]\nname = '{name}'\nsha256 = '{digest_of(name + '-secret')}'\n"
+        f"administer = ['{pattern}']\n"
+        for name, pattern in patterns.items()
+    )
+    cluster.write_config()
+    for router in cluster.routers:
+        visitor = Visitor(f"http://{router.http}")
+        eventually(lambda visitor=visitor: visitor.get("/").address.startswith("/login"))

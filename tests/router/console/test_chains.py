@@ -1,0 +1,54 @@
+from shardq.v1.chain_service_pb2 import CHAIN_STATE_ABORTED, CHAIN_STATE_DONE
+from tests.router.console.scenes import HTML, failed_chain
+
+
+def test_open_chains_are_listed_failed_first_then_newest_first(api, queue, visitor):
+    failed_chain(api, queue, f"{queue}-1", resource=queue)
+    for name, resource in [("2", ""), ("3", ""), ("4", queue)]:
+        steps = [{"queue": queue}]
+        api.chain("Start", f"{queue}-{name}", resource=resource, steps=steps)
+
+    rows = visitor.get("/chains", id=queue).rows()
+    assert [(row["Chain"][-1], row["State"]) for row in rows] == [
+        ("1", "failed"),
+        ("3", "running"),
+        ("2", "running"),
+        ("4", "waiting"),
+    ]
+    assert rows[0]["At step"] == "boot" and "no capacity" in rows[0]["Error"]
+    assert len(visitor.get("/chains", resource=queue).rows()) == 2
+    assert f"{queue}-1" in visitor.get("/chains").text
+
+
+def test_the_card_shows_each_step_and_reruns_one(api, queue, visitor):
+    failed_chain(api, queue, HTML, error=HTML, resource=queue)
+    card = visitor.get("/chains", resource=queue).follow(HTML)
+    reserve, boot, bill = card.all("li")
+    assert [each.text for each in reserve.all("pre")] == ["to reserve", "rack 7"]
+    assert [each.text for each in boot.all("pre")] == ["to boot", HTML]
+    assert "took" in reserve.text and "dead" in boot.text and "not reached" in bill.text
+    assert not card.one("main").all("img")
+    assert card.follow("boot").follow(HTML).address == card.address
+
+    card.press("Rerun")
+    for _ in "boot", "bill":
+        api.settle(api.pull_one(queue))
+
+    assert "the chain is done" in card.press("Rerun").problem
+
+    card.reload().press("Rerun the step", within=reserve)
+    again = api.pull_one(queue)
+    api.settle(again)
+    assert again.chain.step == "reserve"
+    assert api.chain("Get", HTML, resource=queue).state == CHAIN_STATE_DONE
+
+    card.press("Rerun the step", within=reserve, later="rerun")
+    api.settle(api.pull_one(queue))
+    assert api.pull_one(queue).chain.step == "boot"
+
+
+def test_abort(api, queue, visitor):
+    failed_chain(api, queue, queue)
+    card = visitor.get("/chain", id=queue).press("Abort the chain")
+    assert "Abort the chain" not in card.buttons()
+    assert api.chain("Get", queue).state == CHAIN_STATE_ABORTED

@@ -1,0 +1,25 @@
+from tests.router.console.scenes import kill
+from tests.router.console.visitor import Visitor
+from tests.support.waiting import eventually
+
+
+def test_shards_and_their_slots(cluster, visitor):
+    page = visitor.get("/cluster")
+    assert page.one("h1").text == f"Cluster {cluster.name}"
+    rows = page.rows()
+    assert [(row["Shard"], row["State"], row["Serving node"]) for row in rows] == [
+        (name, "serving", broker.address) for name, broker in cluster.brokers.items()
+    ]
+    assert sum(int(row["Slots"].replace(",", "")) for row in rows) == 4096
+
+
+def test_pages_say_when_a_shard_is_missing_from_them(make_cluster):
+    cluster = make_cluster(shards=2)
+    kill(cluster.api, "orders", 40, "no stock")
+    cluster.brokers["b"].kill()
+    visitor = Visitor(cluster.http)
+    eventually(lambda: visitor.get("/cluster").rows()[1]["State"] == "unreachable")
+    for path in "/", "/tasks":
+        assert "shard b is out of reach" in visitor.get(path).one(id="missing").text
+    dead = visitor.get("/dead")
+    assert dead.rows()[0]["Tasks"].startswith("≥") and "lower bounds" in dead.text

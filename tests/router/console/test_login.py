@@ -1,0 +1,111 @@
+import pytest
+
+from shardq_router.http.console.routes import PAGES
+from tests.router.console.scenes import require_tokens
+from tests.router.console.visitor import Visitor
+from tests.support.cluster import Cluster
+from tests.support.waiting import eventually
+
+GUARDED = [(method, path) for method, path in PAGES if path not in ("/login", "/logout")]
+TOKENS = {"ops": "*", "billing": "billing.*", "leaver": "*"}
+
+
+@pytest.fixture(scope="module")
+def cluster(postgres, tmp_path_factory):
+    guarded = Cluster(tmp_path_factory.mktemp("guarded"), postgres.dsn, shards=1, routers=2)
+    try:
+        guarded.start()
+        for queue in "billing.invoices", "mail":
+            guarded.api.enqueue(queue, "k", payload=b"private")
+        require_tokens(guarded, **TOKENS)
+        yield guarded
+        assert not guarded.tracebacks()
+        assert not any("-secret" in node.output() for node in guarded.nodes)
+    finally:
+        guarded.close()
+
+
+def csrf_of(page):
+    return page.all("input", name="csrf")[0]["value"]
+
+
+@pytest.mark.parametrize("cookie", ["", "shardq_token=wrong", "shardq_token=%ff%00"])
+def test_every_page_leads_to_the_login_without_a_good_token(visitor, cookie):
+    for method, path in GUARDED:
+        headers = {"cookie": cookie}
+        page = visitor.get(path, headers) if method == "GET" else visitor.post(path, {}, headers)
+        assert page.address.startswith("/login"), path
+
+
+def test_logging_in_leads_to_the_page_that_was_wanted(visitor):
+    login = visitor.get("/task", queue="mail", key="k")
+    refused = login.press("Log in", token="guess")
+    assert refused.status == 403 and "does not accept" in refused.problem
+
+    page = refused.press("Log in", token=" ops-secret\n")
+    assert page.address == "/task?queue=mail&key=k" and "private" in page.text
+    assert b"ops-secret" not in page.body
+    for cookie in visitor.cookies:
+        assert cookie.has_nonstandard_attr("HttpOnly")
+        assert cookie.get_nonstandard_attr("SameSite") == "lax"
+
+    assert page.press("Log out").address == "/login"
+    assert page.reload().address.startswith("/login")
+
+
+def test_cookies_are_secure_behind_a_proxy_that_ends_tls(visitor):
+    assert "Secure" in visitor.get("/login", {"x-forwarded-proto": "https"}).headers["set-cookie"]
+
+
+def test_a_session_and_its_forms_work_through_any_router(cluster, visitor):
+    page = visitor.log_in("ops-secret").follow("mail")
+    visitor.site = f"http://{cluster.routers[1].http}"
+    assert "The queue is resumed" in page.press("Pause").press("Resume").text
+
+
+def test_a_scoped_token_sees_and_changes_only_its_queues(visitor):
+    home = visitor.log_in("billing-secret")
+    assert [row["Queue"] for row in home.rows()] == ["billing.invoices"]
+    assert "private" in visitor.get("/task", queue="billing.invoices", key="k").text
+
+    target = "?name=mail&queue=mail&key=k&action=delete&part=payload"
+    fields = {"csrf": csrf_of(home), "lease": "1s", "when": "1h"}
+    refused = [
+        *(visitor.get(path + target) for path in ("/queue", "/tasks", "/task", "/task/download")),
+        *(visitor.get(path + target) for path in ("/dead", "/cluster")),
+        *(
+            visitor.post(path + target, fields)
+            for method, path in GUARDED
+            if method == "POST" and path.startswith(("/queue", "/task", "/operation/count"))
+        ),
+    ]
+    for page in refused:
+        assert page.status == 403 and "no right" in page.problem, page.address
+
+
+def test_every_form_needs_this_sessions_csrf_token(cluster, visitor):
+    visitor.log_in("ops-secret")
+    strangers = csrf_of(Visitor(cluster.http).log_in("ops-secret"))
+    for path in [path for method, path in PAGES if method == "POST"]:
+        for fields in {}, {"csrf": strangers}, {"csrf": "\N{SNOWMAN}"}:
+            page = visitor.post(f"{path}?name=mail", fields)
+            assert page.status == 403 and "CSRF" in page.problem, path
+    assert "Pause" in visitor.get("/queue", name="mail").buttons()
+
+
+def test_the_csrf_token_changes_at_login(visitor):
+    before = csrf_of(visitor.get("/login"))
+    visitor.log_in("ops-secret")
+    assert visitor.post("/queue/pause?name=mail", {"csrf": before}).status == 403
+
+
+def test_the_cookie_does_not_open_the_api(visitor):
+    visitor.log_in("ops-secret")
+    answer = visitor.post("/v1/AdminService/GetCluster", {}, {"content-type": "application/json"})
+    assert answer.status == 401
+
+
+def test_removing_a_token_ends_its_session(cluster, visitor):
+    assert visitor.log_in("leaver-secret").address == "/"
+    require_tokens(cluster, ops=TOKENS["ops"], billing=TOKENS["billing"])
+    eventually(lambda: visitor.get("/").address.startswith("/login"))
