@@ -236,5 +236,5 @@ def test_importing_loads_only_what_is_used():
         shardq.Client(), shardq.Worker()
         print(*{name.partition(".")[0] for name in sys.modules})
     """
-    heavy = {"opentelemetry", "psycopg", "pydantic", "shardq_cluster", "shardq_cli"}
+    heavy = {"grpc", "opentelemetry", "psycopg", "pydantic", "shardq_cluster", "shardq_cli"}
     assert not heavy & set(run_python(program).split())

@@ -1,10 +1,12 @@
-"""The sync client's answers to injected statuses, with grpcio-testing in place of routers."""
+"""The sync client's answers to injected statuses, from grpcio-testing behind real gRPC servers."""
 
 from concurrent.futures import ThreadPoolExecutor
+from operator import methodcaller
 
 import grpc
 import grpc_testing
 import pytest
+from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
 from grpc_health.v1 import health_pb2
 
@@ -18,9 +20,28 @@ CREATED = api.EnqueueResponse(results=[{"outcome": "ENQUEUE_OUTCOME_CREATED", "s
 DUPLICATE = api.EnqueueResponse(results=[{"outcome": "ENQUEUE_OUTCOME_DUPLICATE", "state": 1}])
 
 
-class Router:
+class Router(grpc.GenericRpcHandler):
     def __init__(self):
         self.channel = grpc_testing.channel([TASKS, HEALTH], grpc_testing.strict_real_time())
+
+    def service(self, details):
+        name = details.method.rpartition("/")[2]
+        method = (HEALTH if name == "Check" else TASKS).methods_by_name[name]
+
+        def pass_on(request, context):
+            # Each new connection asks about a service; the tests answer only what is left.
+            if name == "Check" and request.service:
+                return health_pb2.HealthCheckResponse(status="SERVING")
+            try:
+                send = self.channel.unary_unary(details.method)
+                return send(request, timeout=30, metadata=details.invocation_metadata)
+            except grpc.RpcError as failure:
+                context.abort(failure.code(), failure.details())
+
+        parse = GetMessageClass(method.input_type).FromString
+        return grpc.unary_unary_rpc_method_handler(
+            pass_on, parse, methodcaller("SerializeToString")
+        )
 
     def answer(self, name, answer, details=""):
         """With a response or a status code. Returns the metadata and the request."""
@@ -35,12 +56,17 @@ class Router:
 
 @pytest.fixture
 def routers(monkeypatch):
-    routers = {"127.0.0.1:1": Router(), "127.0.0.1:2": Router()}
-    monkeypatch.setattr(grpc, "insecure_channel", lambda address, _: routers[address].channel)
+    routers = [Router(), Router()]
+    servers = [grpc.server(ThreadPoolExecutor(2), [router]) for router in routers]
+    for router, server in zip(routers, servers, strict=True):
+        router.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+        server.start()
     monkeypatch.setattr(connection.random, "choice", lambda choices: choices[0])
-    monkeypatch.setenv("SHARDQ_TARGET", ",".join(routers))
+    monkeypatch.setenv("SHARDQ_TARGET", ",".join(router.address for router in routers))
     monkeypatch.setenv("SHARDQ_TOKEN", "secret\r\n")
-    return list(routers.values())
+    yield routers
+    for server in servers:
+        server.stop(None)
 
 
 @pytest.fixture
@@ -96,7 +122,7 @@ def test_a_signal_goes_to_a_router_that_answers_and_is_never_sent_twice(routers,
     routers[1].answer("Check", health_pb2.HealthCheckResponse(status="SERVING"))
     routers[1].answer("Signal", StatusCode.UNAVAILABLE, "shard a failed")
     assert isinstance(call.exception(), shardq.Unavailable)
-    assert "127.0.0.1:2: shard a failed" in str(call.exception())
+    assert f"{routers[1].address}: shard a failed" in str(call.exception())
 
 
 def test_retries_end_with_the_timeout_and_give_the_cause(routers, begin, monkeypatch):
@@ -112,6 +138,7 @@ def test_retries_end_with_the_timeout_and_give_the_cause(routers, begin, monkeyp
     ("options", "complaint"),
     [
         ({"target": "localhost"}, "must be a host and a port"),
+        ({"target": "a..b:7470"}, "must be a host and a port"),
         ({"token": "a\nb"}, "not printable ASCII"),
         ({"tls_cert": __file__}, "both a certificate and its key"),
         ({"tls_ca": __file__}, "is not a PEM file"),

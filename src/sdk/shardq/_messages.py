@@ -5,7 +5,7 @@ TASK_STATE_DONE is "done".
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableSequence
 from datetime import UTC
 from functools import cache, partial
 from typing import Any, TypeVar, get_args, get_type_hints
@@ -86,7 +86,7 @@ def read(message: Any, name: str, record: Any = None) -> Any:
     field, value = message.DESCRIPTOR.fields_by_name[name], getattr(message, name)
     if isinstance(value, Mapping):
         return dict(value)
-    if field.is_repeated:
+    if isinstance(value, MutableSequence):
         return [_from_wire(field, each, record) for each in value]
     if field.has_presence and not message.HasField(name):
         return None

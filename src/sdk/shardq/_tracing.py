@@ -40,9 +40,9 @@ def present_context() -> dict[str, str]:
 
 
 def stamp(headers: MutableMapping[str, str], context: Mapping[str, str]) -> None:
-    """A context that the caller has put there stays."""
+    """Headers that the caller has set stay as they are, and so does a whole trace context."""
     if context and "traceparent" not in headers:
-        headers.update(context)
+        headers.update({name: value for name, value in context.items() if name not in headers})
 
 
 def sending(

@@ -14,12 +14,12 @@ from shardq._times import Span, positive_seconds
 from shardq._wire.connection import Connection
 from shardq._wire.endpoint import File, find_endpoint
 from shardq._wire.gathering import Gatherer
-from shardq._wire.transports import Blocking, Transport
+from shardq._wire.transports import Owner, Transport
 from shardq.errors import Unavailable
 
 _PAGE_SIZE = 1000
 
-# A forked child must not close its parent's channels, not even by collecting them.
+# A forked child must not close its parent's links, not even by collecting them.
 _inherited: list[object] = []
 _clients: "WeakSet[Base]" = WeakSet()
 
@@ -59,7 +59,7 @@ class Base:
         self._timeout = positive_seconds(timeout, "timeout")
         self._transport = type(self)._new_transport()
         # No lock guards this: one that is held during a fork would stay held in the child.
-        self._sessions: dict[object, Session] = {}
+        self._sessions: dict[Owner, Session] = {}
         _clients.add(self)
 
     def _twin(self) -> Self:
@@ -77,12 +77,11 @@ class Base:
         session = Session(connection, Gatherer(connection))
         return self._sessions.setdefault(owner, session)
 
-    def _forget_former_owners(self, present: object) -> None:
-        owner: Any
+    def _forget_former_owners(self, present: Owner) -> None:
         for owner in self._sessions.copy().keys() - {present}:
-            if isinstance(self._transport, Blocking):
+            if owner.process != present.process:
                 _inherited.append(self._sessions.pop(owner, None))
-            elif owner.is_closed():
+            elif isinstance(owner.scheduler, type) or owner.scheduler.is_closed():
                 self._sessions.pop(owner, None)
 
     async def _call(self, request: Message, seconds: float | None = None) -> Any:

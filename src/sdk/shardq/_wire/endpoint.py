@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-import grpc
+import certifi
 
+from shardq._wire.forks import openssl_lock
 from shardq.errors import InvalidArgument
 
 DEFAULT_TARGET = "127.0.0.1:7470"
@@ -23,7 +24,7 @@ _SWITCH = {"1": True, "true": True, "0": False, "false": False, "": None}
 class Endpoint:
     addresses: list[str]
     metadata: tuple[tuple[str, str], ...] = field(repr=False)
-    credentials: grpc.ChannelCredentials | None
+    tls: ssl.SSLContext | None
 
 
 def find_endpoint(
@@ -32,7 +33,7 @@ def find_endpoint(
     return Endpoint(
         _addresses(target or _setting("TARGET") or DEFAULT_TARGET),
         _metadata(_setting("TOKEN") if token is None else token.strip()),
-        _credentials(tls, ca, cert, key),
+        _tls_context(tls, ca, cert, key),
     )
 
 
@@ -44,11 +45,18 @@ def _addresses(target: str) -> list[str]:
     addresses = target.replace(",", " ").split()
     for address in addresses or [target]:
         match = _ADDRESS.fullmatch(address)
-        if not match or not 0 < int(match["port"]) < 65536:
+        if not match or not _is_host(match[1]) or not 0 < int(match["port"]) < 65536:
             raise InvalidArgument(
                 f"the target {address!r} must be a host and a port, such as {DEFAULT_TARGET}"
             )
     return addresses
+
+
+def _is_host(name: str) -> bool:
+    try:
+        return bool(name.encode("idna"))
+    except UnicodeError:
+        return False
 
 
 def _metadata(token: str) -> tuple[tuple[str, str], ...]:
@@ -57,9 +65,7 @@ def _metadata(token: str) -> tuple[tuple[str, str], ...]:
     return (("authorization", f"Bearer {token}"),) if token else ()
 
 
-def _credentials(
-    tls: bool | None, ca: File, cert: File, key: File
-) -> grpc.ChannelCredentials | None:
+def _tls_context(tls: bool | None, ca: File, cert: File, key: File) -> ssl.SSLContext | None:
     if tls is None and not (ca or cert or key):
         switch = _setting("TLS")
         if switch.lower() not in _SWITCH:
@@ -72,20 +78,32 @@ def _credentials(
         return None
     if bool(cert) != bool(key):
         raise InvalidArgument("mutual TLS needs both a certificate and its key; only one is set")
-    return grpc.ssl_channel_credentials(
-        root_certificates=_read_pem(ca or ssl.get_default_verify_paths().cafile, "TLS CA"),
-        private_key=_read_pem(key, "TLS key"),
-        certificate_chain=_read_pem(cert, "TLS certificate"),
-    )
+    ca = ca or ssl.get_default_verify_paths().cafile or certifi.where()
+    for path, role in [(ca, "TLS CA"), (key, "TLS key"), (cert, "TLS certificate")]:
+        if path:
+            _check_pem(path, role)
+    with openssl_lock:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.set_alpn_protocols(["h2"])
+        try:
+            context.load_verify_locations(ca)
+        except ssl.SSLError as error:
+            raise InvalidArgument(f"cannot use the TLS CA {ca}: {error}") from None
+        try:
+            if cert:
+                # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
+                context.load_cert_chain(cert, key, password="")
+        except ssl.SSLError as error:
+            raise InvalidArgument(
+                f"the TLS key {key} must be unencrypted and match the certificate {cert}: {error}"
+            ) from None
+    return context
 
 
-def _read_pem(path: File, role: str) -> bytes | None:
-    if not path:
-        return None
+def _check_pem(path: str | os.PathLike[str], role: str) -> None:
     try:
         data = Path(path).read_bytes()
     except OSError as error:
         raise InvalidArgument(f"cannot read the {role} {path}: {error.strerror}") from None
     if b"-----BEGIN " not in data:
         raise InvalidArgument(f"the {role} {path} is not a PEM file")
-    return data[data.index(b"-----BEGIN ") :]

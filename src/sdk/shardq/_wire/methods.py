@@ -3,23 +3,23 @@
 from dataclasses import dataclass
 from typing import Any
 
-import grpc
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from shardq import errors
+from shardq._wire.calls import Code, Status
 
-_ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
-    grpc.StatusCode.INVALID_ARGUMENT: errors.InvalidArgument,
-    grpc.StatusCode.NOT_FOUND: errors.NotFound,
-    grpc.StatusCode.FAILED_PRECONDITION: errors.FailedPrecondition,
-    grpc.StatusCode.RESOURCE_EXHAUSTED: errors.ResourceExhausted,
-    grpc.StatusCode.UNAUTHENTICATED: errors.Unauthenticated,
-    grpc.StatusCode.PERMISSION_DENIED: errors.PermissionDenied,
-    grpc.StatusCode.UNAVAILABLE: errors.Unavailable,
+_ERRORS: dict[Code, type[errors.Error]] = {
+    Code.INVALID_ARGUMENT: errors.InvalidArgument,
+    Code.NOT_FOUND: errors.NotFound,
+    Code.FAILED_PRECONDITION: errors.FailedPrecondition,
+    Code.RESOURCE_EXHAUSTED: errors.ResourceExhausted,
+    Code.UNAUTHENTICATED: errors.Unauthenticated,
+    Code.PERMISSION_DENIED: errors.PermissionDenied,
+    Code.UNAVAILABLE: errors.Unavailable,
     # What a router that is shutting down does to the calls it could not finish.
-    grpc.StatusCode.CANCELLED: errors.Unavailable,
-    grpc.StatusCode.DEADLINE_EXCEEDED: errors.DeadlineExceeded,
+    Code.CANCELLED: errors.Unavailable,
+    Code.DEADLINE_EXCEEDED: errors.DeadlineExceeded,
 }
 
 
@@ -28,7 +28,12 @@ class Method:
     name: str
     path: str
     response_type: type[Message]
-    streams: bool
+
+    def parse(self, response: bytes) -> Any:
+        try:
+            return self.response_type.FromString(response)
+        except DecodeError as error:
+            raise errors.Error(f"the response to {self.name} is malformed: {error}") from None
 
 
 _methods: dict[type[Message], Method] = {}
@@ -46,7 +51,7 @@ def _find_method(request: Any) -> Method:
             if method.input_type is request and method.client_streaming == method.server_streaming:
                 path = f"/{service.full_name}/{method.name}"
                 response_type = GetMessageClass(method.output_type)
-                return Method(method.name, path, response_type, method.client_streaming)
+                return Method(method.name, path, response_type)
     raise errors.InvalidArgument(f"{request.name} is not the request of an RPC with one response")
 
 
@@ -64,8 +69,8 @@ def is_repeatable(method: Method, request: Any) -> bool:
     return method.name not in ("Signal", "RetryChain")
 
 
-def error_from(failure: Any, address: str) -> errors.Error:
-    code, details = failure.code(), failure.details()
+def error_from(status: Status, address: str) -> errors.Error:
+    code, details = status.code, status.details
     kind = _ERRORS.get(code)
     if kind is None:
         return errors.Error(f"{address} answered {code.name}: {details}")

@@ -1,37 +1,42 @@
 """A stream of requests and responses that stays open, for blocking clients."""
 
-from queue import SimpleQueue
+import math
 from typing import Any
 
-import grpc
 from google.protobuf.message import Message
 
+from shardq._wire.blocking_link import BlockingLink
+from shardq._wire.calls import Code
 from shardq._wire.connection import Connection
 from shardq._wire.methods import Method, error_from
 
 
 class Stream:
-    """One thread receives; any thread may send or cancel."""
+    """One thread receives; any thread may send or cancel. Every stream must be cancelled."""
 
     def __init__(self, connection: Connection, method: Method) -> None:
         self._connection = connection
+        self._method = method
         self._router = connection.router
-        self._requests: SimpleQueue[Message | None] = SimpleQueue()
-        self._call = self._router.start(method, iter(self._requests.get, None))
+        link, self._call = self._router.start(method, None, math.inf, connection.is_selective)
+        assert isinstance(link, BlockingLink)
+        self._link = link
 
     def send(self, request: Message) -> None:
         """Never blocks or raises: `receive` reports a failure."""
-        self._requests.put(request)
+        self._link.send(self._call, request.SerializeToString())
 
     def receive(self) -> Any:
         """None at the end. After a `shardq.Error`, the next stream goes to another router."""
-        try:
-            return next(self._call, None)
-        except grpc.RpcError as failure:
-            self._connection.pass_over(self._router)
-            raise error_from(failure, self._router.address) from None
+        received = self._link.receive(self._call)
+        self._connection.note_health(self._link)
+        if isinstance(received, bytes):
+            return self._method.parse(received)
+        if received.code == Code.OK:
+            return None
+        self._connection.pass_over(self._router, self._link)
+        raise error_from(received, self._router.address)
 
     def cancel(self) -> None:
         """Makes a waiting `receive` raise."""
-        self._call.cancel()
-        self._requests.put(None)
+        self._link.cancel(self._call)

@@ -6,13 +6,16 @@ them to the end on the calling thread, with no event loop.
 
 import asyncio
 import os
+import socket
 import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import suppress
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
-import grpc
+from shardq._wire.async_link import AsyncLink
+from shardq._wire.blocking_link import BlockingLink
+from shardq._wire.link import Link
 
 T = TypeVar("T")
 
@@ -31,28 +34,39 @@ class Latch(Protocol):
     def is_set(self) -> bool: ...
 
 
-class Transport(Protocol):
-    # The module that makes channels.
-    grpc: ClassVar[Any]
+class Owner(NamedTuple):
+    """Links work only for the owner that made them."""
 
-    def owner(self) -> object:
-        """Channels work only for the owner that made them."""
+    process: int
+    # The event loop. Without one, the class of sockets, which changes when gevent patches it.
+    scheduler: Any
+
+
+class Transport(Protocol):
+    link_type: ClassVar[type[Link]]
+
+    def owner(self) -> Owner: ...
+
+    def call_when_dropped(self, close: Callable[[], None]) -> object:
+        """`close` is called if need be, once the result is dropped or its event loop ends."""
 
     def latch(self) -> Latch: ...
     async def wait(self, latch: Any, seconds: float | None = None) -> None: ...
     async def sleep(self, seconds: float) -> None: ...
-    async def outcome(self, started: Any) -> Any: ...
-    async def only_response(self, stream: Any) -> Any: ...
 
     async def shielded(self, work: Coroutine[Any, Any, None]) -> None:
         """Run it so that it ends even if the caller is cancelled."""
 
 
 class Blocking:
-    grpc: ClassVar[Any] = grpc
+    link_type: ClassVar[type[Link]] = BlockingLink
 
-    def owner(self) -> object:
-        return os.getpid()
+    def owner(self) -> Owner:
+        return Owner(os.getpid(), socket.socket)
+
+    def call_when_dropped(self, close: Callable[[], None]) -> object:
+        # Nothing else holds these links, and they close when they are collected.
+        return None
 
     def latch(self) -> Latch:
         return threading.Event()
@@ -63,28 +77,30 @@ class Blocking:
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    async def outcome(self, started: Any) -> Any:
-        return started
-
-    async def only_response(self, stream: Any) -> Any:
-        try:
-            [response] = stream
-        finally:
-            stream.cancel()
-        return response
-
     async def shielded(self, work: Coroutine[Any, Any, None]) -> None:
         await work
 
 
 class Asyncio:
-    grpc: ClassVar[Any] = grpc.aio
+    link_type: ClassVar[type[Link]] = AsyncLink
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[None]] = set()
 
-    def owner(self) -> object:
-        return asyncio.get_running_loop()
+    def owner(self) -> Owner:
+        return Owner(os.getpid(), asyncio.get_running_loop())
+
+    def call_when_dropped(self, close: Callable[[], None]) -> object:
+        # A loop closes an unfinished generator in both cases, and unlike with a task says nothing.
+        async def suspended() -> AsyncGenerator[None, None]:
+            try:
+                yield
+            finally:
+                close()
+
+        generator = suspended()
+        finish(generator.asend(None))
+        return generator
 
     def latch(self) -> Latch:
         return asyncio.Event()
@@ -99,16 +115,6 @@ class Asyncio:
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
-
-    async def outcome(self, started: Any) -> Any:
-        return await started
-
-    async def only_response(self, stream: Any) -> Any:
-        try:
-            [response] = [each async for each in stream]
-        finally:
-            stream.cancel()
-        return response
 
     async def shielded(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work, name="shardq: send gathered tasks")

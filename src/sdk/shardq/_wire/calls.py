@@ -1,0 +1,119 @@
+"""One gRPC call: its messages in both directions, and the status that ends it."""
+
+import math
+import struct
+from collections import deque
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from shardq.limits import MAX_RESPONSE_BYTES
+
+# Whether the message is compressed, and its length.
+MESSAGE_PREFIX = struct.Struct(">BI")
+
+
+class Code(IntEnum):
+    OK = 0
+    CANCELLED = 1
+    UNKNOWN = 2
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    ALREADY_EXISTS = 6
+    PERMISSION_DENIED = 7
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    ABORTED = 10
+    OUT_OF_RANGE = 11
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+    DATA_LOSS = 15
+    UNAUTHENTICATED = 16
+
+
+class Status(NamedTuple):
+    code: Code
+    details: str = ""
+    # No server began the call, so even one that must not be repeated may be sent again.
+    refused: bool = False
+
+
+CANCELLED = Status(Code.CANCELLED, "the call was cancelled")
+TOO_LATE = Status(Code.DEADLINE_EXCEEDED, "Deadline Exceeded")
+
+_CODES = {b"%d" % code: code for code in Code}
+# What gRPC makes of a proxy's own answers.
+_HTTP_CODES = {
+    b"400": Code.INTERNAL,
+    b"401": Code.UNAUTHENTICATED,
+    b"403": Code.PERMISSION_DENIED,
+    b"404": Code.UNIMPLEMENTED,
+    **dict.fromkeys([b"429", b"502", b"503", b"504"], Code.UNAVAILABLE),
+}
+
+
+def status_in(headers: Mapping[bytes, bytes]) -> Status | None:
+    """None for the headers that begin a good response."""
+    if (code := headers.get(b"grpc-status")) is not None:
+        return Status(_CODES.get(code, Code.UNKNOWN), unquote(headers.get(b"grpc-message", b"")))
+    http = headers.get(b":status", b"200")
+    if http == b"200" and headers.get(b"content-type", b"").startswith(b"application/grpc"):
+        return None
+    details = f"the answer is HTTP {http.decode('ascii', 'replace')} with no gRPC status"
+    return Status(_HTTP_CODES.get(http, Code.UNKNOWN), details)
+
+
+def _nobody_waits() -> None:
+    pass
+
+
+class Call:
+    def __init__(self, path: str, request: bytes | None, deadline: float = math.inf) -> None:
+        """With a request, that is its only one. Without, it is a stream that stays open."""
+        self.path = path
+        self.deadline = deadline
+        self.stays_open = request is None
+        self.unsent = bytearray()
+        self.responses: deque[bytes] = deque()
+        self.status: Status | None = None
+        # Called when a response or the status has come.
+        self.wake: Callable[[], object] = _nobody_waits
+        self._partial = bytearray()
+        # For HTTP/2: the stream, how much more it may send, and what was read since its last grant.
+        self.stream_id = 0
+        self.window = 0
+        self.consumed = 0
+        if request is not None:
+            self.add_request(request)
+
+    def add_request(self, request: bytes) -> None:
+        self.unsent += MESSAGE_PREFIX.pack(0, len(request))
+        self.unsent += request
+
+    def add_data(self, data: bytes | bytearray) -> Status | None:
+        """Returns a status if the call cannot go on."""
+        partial = self._partial
+        partial += data
+        while len(partial) >= MESSAGE_PREFIX.size:
+            compressed, length = MESSAGE_PREFIX.unpack_from(partial)
+            if compressed:
+                return Status(Code.INTERNAL, "a response is compressed, which we did not ask for")
+            if length > MAX_RESPONSE_BYTES:
+                details = f"a response is {length} bytes, over the limit of {MAX_RESPONSE_BYTES}"
+                return Status(Code.RESOURCE_EXHAUSTED, details)
+            end = MESSAGE_PREFIX.size + length
+            if len(partial) < end:
+                break
+            self.responses.append(bytes(memoryview(partial)[MESSAGE_PREFIX.size : end]))
+            del partial[:end]
+            if self.stays_open:
+                self.wake()
+        return None
+
+    def end(self, status: Status) -> None:
+        if self.status is None:
+            self.status = status
+            self.wake()
