@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from shardq.limits import LEVEL
 from shardq_cluster.errors import ApiError
 from shardq_cluster.security.keyring import bearer_token
 from shardq_cluster.security.principal import ANYONE, Principal
@@ -23,7 +24,8 @@ class GrpcServer:
         self.server = new_server()
         handlers: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for rpc in api.rpcs.values():
-            handlers[rpc.method.containing_service.full_name][rpc.method.name] = _handler(api, rpc)
+            service = handlers[rpc.method.containing_service.full_name]
+            service.update(dict.fromkeys(_method_names(rpc), _handler(api, rpc)))
         self._names = list(handlers)
         self.server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(name, each) for name, each in handlers.items()]
@@ -54,6 +56,11 @@ class _Stream:
         except grpc.aio.InternalError:
             # The client left during the write, which is no error to log.
             raise asyncio.CancelledError from None
+
+
+def _method_names(rpc: Rpc) -> list[str]:
+    """A client that needs a level calls that level's name, which an older router does not serve."""
+    return [rpc.method.name, *(f"{rpc.method.name}_level{level}" for level in range(2, LEVEL + 1))]
 
 
 def _handler(api: Api, rpc: Rpc) -> Any:
