@@ -10,6 +10,7 @@ from shardq.v1.task_pb2 import NewTask
 from shardq_cli import options
 from shardq_cli.session import Session, client_command
 from shardq_cli.showing.values import instant, word
+from shardq_cluster.values.ticks import cron_warning
 
 name_argument = click.argument("name")
 
@@ -71,6 +72,8 @@ def put(session: Session, **typed: Any) -> None:
     }
     request = admin.PutScheduleRequest(schedule=Schedule(task=task, **fields))
     session.show(session.ask(request).schedule)
+    if warning := cron_warning(request.schedule.cron):
+        click.echo(f"Warning: {warning}", err=True)
 
 
 @client_command(parent=schedule)

@@ -1,5 +1,6 @@
 """When a schedule fires."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -22,16 +23,21 @@ _ALIASES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+_MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
+_WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
+# For each field: its unit, and how many of those pass before it starts again.
+_CYCLES = [
+    ("minutes", 60, "hour"),
+    ("hours", 24, "day"),
+    ("days", 31, "month"),
+    ("months", 12, "year"),
+    ("days", 7, "week"),
+]
 
 
 def first_tick(schedule: Schedule, now: int) -> int:
     """Raises Invalid for a schedule that cannot fire."""
-    try:
-        ZoneInfo(schedule.time_zone or "UTC")
-    except (KeyError, ValueError, OSError):
-        raise Invalid(
-            f"time_zone is {quoted(schedule.time_zone)}; must be an IANA name like Europe/Berlin"
-        ) from None
+    _zone_of(schedule)
     if schedule.HasField("every"):
         every = micros(schedule.every)
         if not SECOND // 10 <= every < LAST_INSTANT - now:
@@ -63,13 +69,53 @@ def firing_key(schedule: Schedule, tick: int) -> str:
     return f"{schedule.name}@{instant}Z"
 
 
+def cron_warning(cron: str) -> str:
+    """Empty unless a step, such as */90, does not give the interval that it seems to."""
+    for text, (unit, size, cycle) in zip(cron.split(), _CYCLES, strict=False):
+        match = re.fullmatch(r"\*/0*([1-9][0-9]{0,8})", text)
+        # Months differ in length, so nobody expects an even step in days.
+        if match and (int(match[1]) > size if unit == "days" else size % int(match[1])):
+            return (
+                f"{text} does not mean every {match[1]} {unit}: cron counts anew each {cycle}. "
+                "For an even interval use --every."
+            )
+    return ""
+
+
+def _zone_of(schedule: Schedule) -> ZoneInfo:
+    try:
+        return ZoneInfo(schedule.time_zone or "UTC")
+    except (KeyError, ValueError, OSError):
+        raise Invalid(
+            f"time_zone is {quoted(schedule.time_zone)}; must be an IANA name like Europe/Berlin"
+        ) from None
+
+
+def _unwrapped(field: str, names: list[str], first: int) -> str:
+    """cronsim refuses a range that wraps, such as FRI-SUN or NOV-FEB, so it gets a list."""
+    places = {str(first + place): place for place in range(len(names))}
+    places |= {name: place for place, name in enumerate(names)}
+
+    def unwrap(term: str) -> str:
+        match = re.fullmatch(r"(\w+)-(\w+)(?:/([1-9][0-9]?))?", term)
+        if not match or (match[1] + match[2]).isdigit():
+            return term
+        start, end = places.get(match[1]), places.get(match[2])
+        if start is None or end is None or start <= end:
+            return term
+        return ",".join((names[start:] + names[: end + 1])[:: int(match[3] or 1)])
+
+    return ",".join(map(unwrap, field.split(",")))
+
+
 def _cron_ticks(schedule: Schedule, after: int) -> Iterator[int]:
     expression = _ALIASES.get(schedule.cron.strip().lower(), schedule.cron)
     # cronsim also takes six fields, but then gets clock changes wrong.
-    if len(expression.split()) != 5:
+    if len(fields := expression.upper().split()) != 5:
         raise CronSimError("must have five fields: minute, hour, day, month and weekday")
-    start = (_EPOCH + after * _MICROSECOND).astimezone(ZoneInfo(schedule.time_zone or "UTC"))
-    for moment in CronSim(expression, start):
+    fields[3:] = _unwrapped(fields[3], _MONTHS, 1), _unwrapped(fields[4], _WEEKDAYS, 0)
+    start = (_EPOCH + after * _MICROSECOND).astimezone(_zone_of(schedule))
+    for moment in CronSim(" ".join(fields), start):
         # Started within a repeated hour, it may go back to that hour's first pass.
         if (tick := (moment - _EPOCH) // _MICROSECOND) > after:
             yield tick
