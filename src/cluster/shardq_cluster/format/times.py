@@ -23,4 +23,7 @@ def timestamp(instant: int) -> Timestamp:
 
 
 def duration(length: int) -> Duration:
-    return Duration(seconds=length // SECOND, nanos=length % SECOND * 1000)
+    # Unlike a Timestamp's, both parts have the sign of the whole.
+    sign = -1 if length < 0 else 1
+    seconds, rest = divmod(abs(length), SECOND)
+    return Duration(seconds=sign * seconds, nanos=sign * rest * 1000)

@@ -10,6 +10,7 @@ from shardq.limits import MAX_LEASE_SECONDS
 from shardq.v1.admin_service_pb2 import Breaker, Queue, UpdateQueueRequest
 from shardq_cluster.errors import Invalid, quoted
 from shardq_cluster.format.times import SECOND, micros
+from shardq_cluster.values.time_fields import mend_durations
 
 M = TypeVar("M", bound=Message)
 
@@ -53,7 +54,7 @@ def with_defaults(chosen: Queue) -> Queue:
             if (micros(value) if isinstance(value, Duration) else value)
         }
         queue.breaker.CopyFrom(Breaker(**{**_BREAKER_DEFAULTS, **given}))
-    return queue
+    return mend_durations(queue)
 
 
 def updated(chosen: Queue, update: UpdateQueueRequest) -> Queue:

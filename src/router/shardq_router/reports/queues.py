@@ -14,6 +14,7 @@ from shardq_cluster.format.times import micros
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import QueueReport, ReadQueues, Request
 from shardq_cluster.values.queue_settings import with_defaults
+from shardq_cluster.values.time_fields import mend_durations
 from shardq_router.reports.paging import (
     ask_some,
     first_page,
@@ -64,7 +65,7 @@ def _merge(reports: list[QueueReport], missing: list[str]) -> tuple[Queue, Queue
     ]:
         if reached and name not in stats.blocked_by:
             stats.blocked_by.append(name)
-    return queue, stats
+    return queue, mend_durations(stats)
 
 
 async def list_queues(shards: ShardClient, request: ListQueuesRequest) -> ListQueuesResponse:

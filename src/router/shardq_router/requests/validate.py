@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import Protocol
 
 from google.protobuf.duration_pb2 import Duration
-from google.protobuf.timestamp_pb2 import Timestamp
 
 from shardq import limits
 from shardq.v1.task_pb2 import ON_CONFLICT_REPLACE, NewTask, RunAgain
@@ -14,9 +13,10 @@ from shardq.v1.task_service_pb2 import RescheduleRequest
 from shardq_cluster.errors import Invalid, quoted
 from shardq_cluster.format.identity import identity_of
 from shardq_cluster.format.times import LAST_INSTANT, SECOND, micros, wall_clock
+from shardq_cluster.values.time_fields import check_duration
+from shardq_cluster.values.time_fields import check_time as check_time
 
 _QUEUE_NAME = re.compile(rf"[A-Za-z0-9_.:-]{{1,{limits.MAX_QUEUE_NAME_LENGTH}}}")
-_FIRST_SECOND = -62_135_596_800
 
 
 class Ref(Protocol):
@@ -67,14 +67,10 @@ def check_headers(headers: Mapping[str, str]) -> None:
     check_size(size, "headers", limits.MAX_HEADER_BYTES)
 
 
-def check_time(time: Timestamp, field: str) -> None:
-    if not (_FIRST_SECOND <= time.seconds <= LAST_INSTANT // SECOND and 0 <= time.nanos < 10**9):
-        raise Invalid(f"{field} must be a valid time, in the years 1 to 9999")
-
-
 def check_delay(delay: Duration, field: str) -> None:
     if micros(delay) > LAST_INSTANT - wall_clock():
         raise Invalid(f"{field} ends after the year 9999")
+    check_duration(delay, field)
 
 
 def check_when(request: NewTask | RunAgain | RescheduleRequest) -> None:
@@ -90,6 +86,7 @@ def lease_length(lease: Duration) -> int:
     length = micros(lease)
     if not 0 <= length <= limits.MAX_LEASE_SECONDS * SECOND:
         raise Invalid(f"lease is {length / SECOND:g} s; the limit is 0 to 24 h")
+    check_duration(lease, "lease")
     return length
 
 

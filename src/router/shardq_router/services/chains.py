@@ -11,6 +11,7 @@ from shardq_cluster.errors import Invalid, quoted
 from shardq_cluster.format.records import CHAINS, chain_identity
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import ListRecords, Request
+from shardq_cluster.values.time_fields import mend_durations
 from shardq_router.reports.paging import list_records
 from shardq_router.requests import validate
 
@@ -41,7 +42,7 @@ class ChainService:
     async def AwaitChain(self, request: api.AwaitChainRequest) -> api.AwaitChainResponse:
         asked = Request(subjects=[_identity(request)], wait=Empty())
         reply = await self._shards.call(asked, repeatable=True, seconds=None)
-        return api.AwaitChainResponse(chain=api.Chain.FromString(reply.task.payload))
+        return api.AwaitChainResponse(chain=_show(reply.task.payload))
 
     async def AbortChain(self, request: api.AbortChainRequest) -> api.AbortChainResponse:
         return api.AbortChainResponse(chain=await self._call(request, True, abort_chain=Empty()))
@@ -56,18 +57,18 @@ class ChainService:
         validate.check_key(request.filter.resource, "filter.resource")
         validate.check_key(request.filter.id_prefix, "filter.id_prefix")
         asked = ListRecords(queue=CHAINS, chains=request.filter)
-        found, token, missing = await list_records(
-            self._shards, asked, request, api.Chain.FromString
-        )
+        found, token, missing = await list_records(self._shards, asked, request, _show)
         return api.ListChainsResponse(
             chains=found, next_page_token=token, unreachable_shards=missing
         )
 
     async def _call(self, named: Named, repeatable: bool, **operation: Any) -> api.Chain:
         request = Request(subjects=[_identity(named)], **operation)
-        return api.Chain.FromString(
-            (await self._shards.call(request, repeatable=repeatable)).record
-        )
+        return _show((await self._shards.call(request, repeatable=repeatable)).record)
+
+
+def _show(data: bytes) -> api.Chain:
+    return mend_durations(api.Chain.FromString(data))
 
 
 def _identity(named: Named) -> bytes:

@@ -1,5 +1,6 @@
 """AdminService's calls on schedules."""
 
+from contextlib import suppress
 from itertools import islice
 
 from google.protobuf.empty_pb2 import Empty
@@ -13,6 +14,7 @@ from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import ListRecords, Request
 from shardq_cluster.v1.records_pb2 import ScheduleRecord
 from shardq_cluster.values.ticks import first_tick, ticks_from
+from shardq_cluster.values.time_fields import mend_durations
 from shardq_router.reports.paging import list_records
 from shardq_router.requests import validate
 
@@ -76,5 +78,8 @@ def _check(schedule: Schedule) -> None:
 def _show(data: bytes) -> Schedule:
     record = ScheduleRecord.FromString(data)
     ticks = islice(ticks_from(record.schedule, record.next_at), 5)
-    record.schedule.next_fire_times.extend(map(timestamp, ticks))
-    return record.schedule
+    # This host may lack the schedule's time zone, which must not hide the other schedules.
+    with suppress(Invalid):
+        for tick in ticks:
+            record.schedule.next_fire_times.append(timestamp(tick))
+    return mend_durations(record.schedule)
