@@ -1,26 +1,78 @@
-"""Payloads and results: plain JSON with no envelope, or bytes untouched."""
+"""Payloads and results: plain JSON with no envelope, or bytes untouched.
 
+A value of a known type is read back before it is sent, and refused unless it comes back equal.
+"""
+
+from collections import deque
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 from pydantic_core import ValidationError, from_json, to_json
 
+from shardq._difference import difference
+from shardq._model_json import InputAdapter
 from shardq.errors import DecodeError, InvalidArgument
 from shardq.limits import MAX_PAYLOAD_BYTES
 
 Decoder = Callable[[bytes], Any]
 _RAW = (bytes, bytearray, memoryview)
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+class TypedCodec:
+    """JSON for the values of one type."""
+
+    def __init__(self, kind: Any) -> None:
+        from pydantic import TypeAdapter
+
+        self._adapter = TypeAdapter(kind)
+        self._input = InputAdapter(self._adapter.core_schema)
+
+    def decode(self, data: bytes) -> Any:
+        data = data or b"null"
+        if self._input.is_needed:
+            data = to_json(self._input.adapt(from_json(data)))
+        return self._adapter.validate_json(data)
+
+    def encode(self, value: object, name: str) -> bytes:
+        try:
+            data = self._adapter.dump_json(value, by_alias=True, warnings=False)
+            _refuse_non_numbers(data)
+        except (ValueError, TypeError, AttributeError) as error:
+            raise InvalidArgument(f"{name} cannot be encoded as JSON: {error}") from None
+        if fault := self.fault_in(value, data, name):
+            raise InvalidArgument(fault)
+        return data
+
+    def fault_in(self, value: object, data: bytes, name: str) -> str | None:
+        """Why `data` would not give `value` back, if it would not."""
+        try:
+            return difference(value, decode(data, name, self.decode), name)
+        except DecodeError as error:
+            return str(error)
+        except Exception as error:
+            return f"{name} cannot be read back: {type(error).__name__}: {error}"
 
 
 def encode(value: object, name: str) -> bytes:
+    """For a receiver whose type is unknown. Each model or dataclass in it must survive as such."""
+    data = encode_unchecked(value, name)
+    if fault := _fault_in(value):
+        raise InvalidArgument(
+            f"{name} would not arrive as it was sent: {fault}; "
+            "change the type, or send plain data such as model_dump(mode='json')"
+        )
+    return data
+
+
+def encode_unchecked(value: object, name: str) -> bytes:
     if isinstance(value, _RAW):
         data = bytes(value)
     else:
         try:
             data = to_json(value)
-            if b"NaN" in data or b"Infinity" in data:
-                _refuse_non_numbers(data)
+            _refuse_non_numbers(data)
         except ValueError as error:
             raise InvalidArgument(f"{name} cannot be encoded as JSON: {error}") from None
     if len(data) > MAX_PAYLOAD_BYTES:
@@ -31,11 +83,41 @@ def encode(value: object, name: str) -> bytes:
     return data
 
 
-def _refuse_non_numbers(data: bytes) -> None:
+def _fault_in(value: Any) -> str | None:
+    kind = type(value)
+    if isinstance(value, dict):
+        for key in value:
+            if type(key) is not str:
+                if len(from_json(to_json(dict.fromkeys(value)))) < len(value):
+                    return "two keys of a dict are the same in JSON"
+                break
+        value = value.values()
+    elif not isinstance(value, list | tuple | set | frozenset | deque):
+        codec = None if kind in _SCALARS else _own_codec(kind)  # type: ignore[arg-type]
+        return codec.fault_in(value, to_json(value), kind.__name__) if codec else None
+    for item in value:
+        if type(item) not in _SCALARS and (fault := _fault_in(item)):
+            return fault
+    return None
+
+
+@lru_cache(maxsize=256)
+def _own_codec(kind: type) -> TypedCodec | None:
+    """None for a class that is not a model or a dataclass, or that no handler could ask for."""
+    if not hasattr(kind, "__pydantic_serializer__") and not hasattr(kind, "__dataclass_fields__"):
+        return None
     try:
-        from_json(data, allow_inf_nan=False)
-    except ValueError:
-        raise ValueError("JSON has no NaN or Infinity") from None
+        return TypedCodec(kind)
+    except Exception:
+        return None
+
+
+def _refuse_non_numbers(data: bytes) -> None:
+    if b"NaN" in data or b"Infinity" in data:
+        try:
+            from_json(data, allow_inf_nan=False)
+        except ValueError:
+            raise ValueError("JSON has no NaN or Infinity") from None
 
 
 def _parse(data: bytes) -> Any:
@@ -48,15 +130,14 @@ def decoder_for(kind: Any) -> Decoder:
         return _parse
     if kind is bytes:
         return bytes
-    from pydantic import TypeAdapter
-
-    validate = TypeAdapter(kind).validate_json
-    return lambda data: validate(data or b"null")
+    return TypedCodec(kind).decode
 
 
 def decode(data: bytes, name: str, decoder: Decoder = _parse) -> Any:
     try:
         return decoder(data)
+    except DecodeError:
+        raise
     except ValidationError as error:
         # The values are left out: errors are logged, and payloads must not be.
         faults = "; ".join(
