@@ -14,8 +14,8 @@ from tests.support.waiting import eventually
 
 @pytest.fixture
 def jobs(spawn, cluster, queue, tmp_path):
-    def jobs(*arguments):
-        variables = {"QUEUE": queue, "FOLDER": str(tmp_path)}
+    def jobs(*arguments, **more):
+        variables = {**more, "QUEUE": queue, "FOLDER": str(tmp_path)}
         return spawn("jobs:worker", "--target", cluster.target, *arguments, **variables)
 
     return jobs
@@ -75,16 +75,17 @@ def test_a_killed_workers_tasks_run_elsewhere_in_seconds_despite_a_long_lease(
     assert [client.wait(held, key, timeout=60).result for key in "ab"] == [2, 2]
 
 
-def test_a_task_that_kills_its_worker_dies_alone(jobs, client, queue):
+@pytest.mark.parametrize("attempts", [3, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_task_that_kills_its_worker_dies_alone(jobs, client, queue, attempts):
     mixed = f"{queue}.mixed"
-    client.update_queue(mixed, max_attempts=3, min_backoff=0.01, max_backoff=0.01)
+    client.update_queue(mixed, max_attempts=attempts, min_backoff=0.01, max_backoff=0.01)
     client.enqueue_many(NewTask(mixed, "poison" if n == 50 else n) for n in range(101))
-    worker = jobs()
+    worker = jobs(ATTEMPTS=str(attempts))
 
     def all_ended():
         nonlocal worker
         if not worker.running:
-            worker = jobs()
+            worker = jobs(ATTEMPTS=str(attempts))
         stats = client.get_queue(mixed).stats
         return stats.done + stats.dead == 101
 

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 else:
     # Servers import only shardq.limits and shardq.v1, and should not pay for the rest.
     def __getattr__(name):
-        if name[0].isupper() or name == "__all__":
+        if name[0].isupper() or name in ("__all__", "current_task"):
             public = import_module("shardq._public")
             globals().update({each: getattr(public, each) for each in public.__all__})
             globals()["__all__"] = public.__all__

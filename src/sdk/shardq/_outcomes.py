@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from shardq import _tracing
-from shardq._codec import encode
+from shardq._codec import encode, encode_unchecked
 from shardq._messages import build
 from shardq._new_task import NewTask, message_of
 from shardq._times import Span
@@ -20,7 +20,7 @@ _MOST_COMPLETION_BYTES = MAX_REQUEST_BYTES // 2
 _ELISION = b"\n...\n"
 
 
-class Outcome(Exception):
+class Outcome(BaseException):
     """Return one from a handler, or raise it from any depth."""
 
     # Unless a subclass says otherwise it is a failed attempt, as any exception is.
@@ -32,7 +32,7 @@ class Outcome(Exception):
         return settlement
 
 
-class Done(Outcome):
+class Done(Outcome, Exception):
     """Like returning `result`, with headers, or with tasks that are enqueued in the same commit."""
 
     def __init__(
@@ -46,6 +46,11 @@ class Done(Outcome):
         self._follow_ups = [message_of(task) for task in follow_ups]
         self._headers = headers
         self._trace = _tracing.present_context()
+
+    def _with_result(self, result: object) -> "Done":
+        other = Done(result, headers=self._headers)
+        other._follow_ups, other._trace = self._follow_ups, self._trace
+        return other
 
     def _settlement(self, token: str) -> api.Settlement:
         complete = build(
@@ -61,7 +66,7 @@ class Done(Outcome):
         return api.Settlement(lease_token=token, complete=complete)
 
 
-class Retry(Outcome):
+class Retry(Outcome, Exception):
     """A failed attempt. The next comes after `delay`, or else the queue's backoff."""
 
     def __init__(self, error: str = "", *, delay: Span | None = None) -> None:
@@ -69,13 +74,13 @@ class Retry(Outcome):
         self._fail = build(api.Fail, retry_delay=delay)
 
 
-class Fail(Outcome):
+class Fail(Outcome, Exception):
     """Failed for good: the task is dead, whatever attempts it has left."""
 
     _fail = api.Fail(permanent=True)
 
 
-class NotNow(Outcome):
+class NotNow(Outcome, Exception):
     """Hand the task back for `delay`, at no cost in attempts."""
 
     def __init__(self, *, delay: Span = 1) -> None:
@@ -85,7 +90,7 @@ class NotNow(Outcome):
         return api.Settlement(lease_token=token, release=self._release)
 
 
-class RunAgain(Outcome):
+class RunAgain(Outcome, Exception):
     """This run succeeded. Start another later, with fresh attempts and maybe a new payload."""
 
     def __init__(
@@ -103,7 +108,10 @@ class RunAgain(Outcome):
 
 
 class Park(Outcome):
-    """Hold no worker until a signal or the `timeout`; then the handler is called again."""
+    """Hold no worker until a signal or the `timeout`; then the handler is called again.
+
+    Waiting is not a failure, so unlike the other outcomes `except Exception` does not catch it.
+    """
 
     def __init__(self, *, timeout: Span | None = None) -> None:
         self._park = build(api.Park, timeout=timeout)
@@ -125,12 +133,13 @@ def settlement_for(token: str, outcome: object) -> api.Settlement:
         if isinstance(outcome, type) and issubclass(outcome, Outcome):
             return outcome()._settlement(token)
         return api.Settlement(lease_token=token, complete=api.Complete(result=_encoded(outcome)))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return Fail(str(error))._settlement(token)
 
 
 def _encoded(result: object) -> bytes:
-    return b"" if result is None else encode(result, "the result")
+    """Unchecked, since the work is done and the result may have no reader."""
+    return b"" if result is None else encode_unchecked(result, "the result")
 
 
 def describe(error: BaseException) -> str:

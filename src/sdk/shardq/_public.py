@@ -6,9 +6,12 @@ from shardq._api.queues import Breaker, Cluster, Queue, QueueSettings, QueueStat
 from shardq._api.schedules import Schedule
 from shardq._chain import Chain, ChainFailed, Step, StepStatus, TaskRef
 from shardq._client import AsyncClient, Client
+from shardq._functions.function import AsyncTaskFunction, TaskFunction, TaskTemplate
+from shardq._functions.handle import TaskHandle
 from shardq._new_task import NewTask
 from shardq._outcomes import Done, Fail, NotNow, Outcome, Park, Retry, RunAgain
 from shardq._task import Task
+from shardq._worker.context import current_task
 from shardq._worker.worker import Worker
 from shardq.errors import (
     DeadlineExceeded,
@@ -25,6 +28,7 @@ from shardq.errors import (
 
 __all__ = [
     "AsyncClient",
+    "AsyncTaskFunction",
     "Breaker",
     "Chain",
     "ChainFailed",
@@ -59,8 +63,12 @@ __all__ = [
     "StepStatus",
     "Task",
     "TaskFailed",
+    "TaskFunction",
+    "TaskHandle",
     "TaskRef",
+    "TaskTemplate",
     "Unauthenticated",
     "Unavailable",
     "Worker",
+    "current_task",
 ]

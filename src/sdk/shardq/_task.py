@@ -96,7 +96,7 @@ class Task(Generic[T]):
     `lease_lost` turns true when what its handler returns will no longer count.
     """
 
-    __slots__ = ("_decoder", "_message", "_payload", "cancelled", "lease_lost")
+    __slots__ = ("_child_chains", "_decoder", "_message", "_payload", "cancelled", "lease_lost")
 
     queue = _Field[str]()
     key = _Field[str]()
@@ -122,6 +122,8 @@ class Task(Generic[T]):
         self._message = message
         self._decoder = decoder
         self._payload: T = _UNDECODED
+        # What `run_child_chain` has been asked during this delivery.
+        self._child_chains: Any = None
         self.cancelled = False
         self.lease_lost = False
 

@@ -35,7 +35,7 @@ async def blocks_the_loop(task):
 async def mixed(task):
     if task.payload == "poison":
         os.kill(os.getpid(), signal.SIGKILL)
-    await asyncio.sleep(0 if task.attempt > 2 else 1)
+    await asyncio.sleep(0 if task.attempt >= int(os.environ.get("ATTEMPTS", 3)) else 1)
 
 
 @worker.on_stop

@@ -1,6 +1,5 @@
 """Starting, watching and repairing chains."""
 
-import hashlib
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterable, Mapping
 
@@ -8,6 +7,7 @@ from google.protobuf.message import Message
 
 from shardq import _tracing
 from shardq._api.base import Base
+from shardq._api.child_chains import ChildChains
 from shardq._api.faces import iteration, operation
 from shardq._api.producing import Enqueued
 from shardq._chain import Chain, ChainFailed, ChainState, Step, TaskRef
@@ -49,7 +49,8 @@ class Chains(Base):
 
         While the chain runs this raises Park, so the handler stops here and holds no worker. It
         is then called again from the top, and this returns the chain or raises ChainFailed.
-        The default `id` derives from the parent's run and the steps' names.
+        The default `id` derives from the parent's run, the steps' names, and how many calls with
+        those names came before this one.
         """
         if resource and resource == parent.chain.resource:
             raise InvalidArgument(
@@ -57,15 +58,17 @@ class Chains(Base):
                 "so a child on it would wait for ever"
             )
         request = _start_request(steps, id, resource, parent, None)
-        if not id:
-            names = "\0".join(step.name for step in request.steps)
-            request.id = f"{parent.id}-{hashlib.sha256(names.encode()).hexdigest()[:8]}"
-        # Starting a finished chain again would signal the parent, and cut short its next Park.
-        try:
-            asked = api.GetChainRequest(id=request.id, resource=resource)
-            found = (await self._call(asked)).chain
-        except NotFound:
-            found = await self._start_chain(request)
+        if id:
+            found = await self._find_or_start(request)
+        else:
+            siblings = ChildChains.like(request, parent)
+            request.id = siblings.take_id(request, parent)
+            try:
+                found = await self._find_or_start(request)
+            except BaseException:
+                siblings.give_back(request.id)
+                raise
+            siblings.compare(request, found)
         chain = to_record(Chain, found)
         if chain.state in ("waiting", "running"):
             raise Park(timeout=None if found.notify == request.notify else _SECONDS_BETWEEN_LOOKS)
@@ -115,6 +118,15 @@ class Chains(Base):
         async for page in self._pages(api.ListChainsRequest(filter=wanted)):
             for chain in page.chains:
                 yield to_record(Chain, chain)
+
+    async def _find_or_start(self, request: api.StartChainRequest) -> api.Chain:
+        # Starting a finished chain again would signal the parent, and cut short its next Park.
+        try:
+            asked = api.GetChainRequest(id=request.id, resource=request.resource)
+            found: api.Chain = (await self._call(asked)).chain
+        except NotFound:
+            return await self._start_chain(request)
+        return found
 
     async def _start_chain(self, request: api.StartChainRequest) -> api.Chain:
         with _tracing.sending("start_chain", "") as context:

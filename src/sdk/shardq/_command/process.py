@@ -1,60 +1,74 @@
 """One worker process: load the user's module, set up logs and telemetry, and run."""
 
-import logging
 import os
 import sys
-import threading
 import traceback
 from contextlib import suppress
 from importlib import import_module
-from multiprocessing.connection import Connection
 
 import shardq
 from shardq._command.exits import Exit, Failure
-from shardq._command.exporting import Address, exporting
-from shardq._logs import configure_logging
+from shardq._command.exporting import exporting
+from shardq._command.link import Ending, Link, Settings
 
 
-def work(app: str, metrics: Address | None, supervisor: Connection | None = None) -> None:
-    """A Failure means that starting again would not help."""
-    worker = _load(app)
-    # After the import, so that the module's own set-up comes first.
-    if not logging.getLogger().handlers:
-        configure_logging(f"worker {os.getpid()}")
-        logging.getLogger().setLevel(logging.INFO)
-    if supervisor:
-        threading.Thread(target=_obey, args=(supervisor, worker), daemon=True).start()
+def work(settings: Settings, link: Link | None = None) -> Ending | None:
+    """A Failure with Exit.USAGE means that starting again would not help."""
     try:
-        with exporting(metrics):
+        worker = _load(settings.app)
+    except SystemExit as exit:
+        if link and exit.code == Exit.USAGE:
+            raise Failure(f"Importing {settings.app!r} exited with 2.", Exit.USAGE) from None
+        raise
+    # Imported after the application, which may first have gevent patch the standard library.
+    from shardq._command.logs import DefaultLogging
+    from shardq._command.monitors import Supervised, Unsupervised
+    from shardq._worker.run import WorkerStuck
+
+    logs = DefaultLogging()
+    supervised = link and Supervised(logs.attach, worker._request_stop, link, settings)
+    worker._monitor = supervised or Unsupervised(logs.attach)
+    worker._only_queues = settings.queues
+    try:
+        with exporting(settings.metrics):
             worker.run()
+    except WorkerStuck as error:
+        raise Failure(str(error)) from None
     except (shardq.InvalidArgument, shardq.Unauthenticated, shardq.PermissionDenied) as error:
         raise Failure(str(error), Exit.USAGE) from None
+    if worker._stopped_by_program:
+        return Ending.STOPPED_BY_PROGRAM
+    return Ending.REACHED_LIMIT if supervised and supervised.reached_limit else None
 
 
-def work_as_child(app: str, metrics: Address | None, supervisor: Connection) -> None:
+def work_as_child(settings: Settings, link: Link) -> None:
+    if settings.reload:
+        # Cached bytecode is trusted if its source has the same size and the same second.
+        sys.dont_write_bytecode = True
+    ending = None
     try:
-        work(app, metrics, supervisor)
+        ending = work(settings, link)
     except Failure as failure:
+        ending = Ending.MISCONFIGURED if failure.exit_code == Exit.USAGE else None
         failure.show()
         sys.exit(failure.exit_code)
     except KeyboardInterrupt:
         pass
+    finally:
+        if ending:
+            with suppress(OSError):
+                link.reports.send(ending)
 
 
-def _obey(supervisor: Connection, worker: shardq.Worker) -> None:
-    """Not by signals: a child that is signalled directly as well would count two."""
-    with suppress(EOFError, OSError):
-        while True:
-            worker.stop(abandon=supervisor.recv())
-    worker.stop()
-
-
-def _load(app: str) -> shardq.Worker:
-    path, _, name = app.partition(":")
-    name = name or "worker"
-    module_name = os.path.normpath(path).removesuffix(".py").replace(os.sep, ".")
-    if not all(module_name.split(".")):
+def module_name_of(app: str) -> str:
+    name = os.path.normpath(app.partition(":")[0]).removesuffix(".py").replace(os.sep, ".")
+    if not all(name.split(".")):
         raise Failure(f"{app!r} is not MODULE:NAME, as in shop.tasks:worker.", Exit.USAGE)
+    return name
+
+
+def _load(app: str) -> "shardq.Worker":
+    module_name, name = module_name_of(app), app.partition(":")[2] or "worker"
     sys.path.insert(0, os.getcwd())
     try:
         module = import_module(module_name)

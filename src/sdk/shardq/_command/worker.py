@@ -1,6 +1,7 @@
 """`shardq worker`: run a Python module's Worker."""
 
 import os
+import re
 
 import click
 
@@ -8,15 +9,49 @@ from shardq._addresses import split_address
 from shardq._command.exits import Exit, Failure
 
 
+def _size(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMG])(?:I?B?)", text.upper())
+    if not match or not (size := int(float(match[1]) * 1024 ** ("KMG".index(match[2]) + 1))):
+        raise click.BadParameter(f"{text!r} is not a size above 0, such as 500M or 2G.")
+    return size
+
+
+def _names(
+    context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> tuple[str, ...] | None:
+    names = tuple(name.strip() for each in given for name in each.split(","))
+    if not all(names):
+        raise click.BadParameter("a name is empty; give a list such as mail,reports.")
+    return names or None
+
+
 @click.command()
 @click.argument("app", metavar="MODULE[:NAME]")
+@click.option(
+    "--queues", metavar="A,B", multiple=True, callback=_names, help="Work only on these queues."
+)
 @click.option(
     "--processes",
     default=1,
     metavar="N",
     type=click.IntRange(1, 256),
-    help="Run this many copies, and replace any that dies.",
+    help="Run this many copies, and replace any that dies or freezes.",
 )
+@click.option(
+    "--max-tasks",
+    metavar="N",
+    type=click.IntRange(1),
+    help="Replace a process after this many tasks.",
+)
+@click.option(
+    "--max-memory",
+    metavar="SIZE",
+    callback=_size,
+    help="Replace a process that uses more than this, as in 500M.",
+)
+@click.option("--reload", is_flag=True, help="Restart when the source changes, for development.")
 @click.option(
     "--metrics",
     metavar="ADDR",
@@ -25,13 +60,22 @@ from shardq._command.exits import Exit, Failure
 @click.option("--target", metavar="ADDRS", help="Sets SHARDQ_TARGET for the module.")
 @click.pass_context
 def worker(
-    context: click.Context, app: str, processes: int, metrics: str | None, target: str | None
+    context: click.Context,
+    app: str,
+    queues: tuple[str, ...] | None,
+    processes: int,
+    max_tasks: int | None,
+    max_memory: int | None,
+    reload: bool,
+    metrics: str | None,
+    target: str | None,
 ) -> None:
     """Run the shardq.Worker called NAME (default: worker) in a Python module.
 
     SIGTERM or Ctrl-C finishes running tasks, hands back the rest and exits 0. A second signal
     hands back the running ones too.
     """
+    from shardq._command.link import Settings
     from shardq._command.process import work
     from shardq._command.supervisor import Supervisor
 
@@ -41,7 +85,7 @@ def worker(
         address = split_address(metrics) if metrics else None
     except ValueError as error:
         raise Failure(f"The --metrics address {metrics!r} {error}.", Exit.USAGE) from None
-    if processes == 1:
-        work(app, address)
-    else:
-        context.exit(Supervisor(app, processes, address).run())
+    settings = Settings(app, queues, address, max_tasks, max_memory, reload)
+    if processes > 1 or max_tasks or max_memory or reload:
+        context.exit(Supervisor(settings, processes).run())
+    work(settings)

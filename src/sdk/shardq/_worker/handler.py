@@ -6,17 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from types import CoroutineType, SimpleNamespace
-from typing import Any, TypeGuard, get_args, get_origin, get_type_hints
+from types import CoroutineType
+from typing import Any, NamedTuple, TypeGuard, get_args, get_origin
 
 from shardq import _tracing
+from shardq._callables import is_async, resolve
 from shardq._codec import Decoder, decoder_for
-from shardq._outcomes import Fail, Outcome, Retry, settlement_for
+from shardq._functions.signature import Signature
+from shardq._outcomes import Fail, Outcome, Park, Retry, settlement_for
 from shardq._task import Task
+from shardq._worker.context import running_tasks
+from shardq._worker.log import log
 from shardq.errors import InvalidArgument
 from shardq.v1.task_pb2 import Settlement
-
-log = logging.getLogger("shardq.worker")
 
 
 class Middleware:
@@ -43,30 +45,31 @@ class Middleware:
         stack.push_async_exit(leave)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Handler:
     function: Callable[[Any], Any]
+    name: str
     queues: tuple[str, ...]
     concurrency: int
     prefetch: int
     batch_size: int | None
     timeout: float | None
     lease: float | None
+    in_child_process: bool
     middleware: Sequence[Middleware]
-
-    @property
-    def name(self) -> str:
-        return getattr(self.function, "__name__", self.queues[0])
+    # Of a `@worker.task`, whose payload is its arguments.
+    signature: Signature | None
 
     @cached_property
     def is_async(self) -> bool:
-        function = self.function
-        return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        return is_async(self.function)
 
     def check(self) -> None:
         """Called late, when the types and the middleware that follow it in its module exist."""
         if not self.is_async and any(each.is_async for each in self.middleware):
             raise InvalidArgument(f"{self.name} is not async, so async middleware cannot wrap it")
+        if self.signature:
+            self.signature.check()
         try:
             _ = self.decoder
         except Exception as error:
@@ -74,17 +77,20 @@ class Handler:
 
     @cached_property
     def decoder(self) -> Decoder:
-        function = self.function
-        first = next(iter(inspect.signature(function).parameters.values()))
-        names = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
-        alone: Any = SimpleNamespace(__annotations__={"task": first.annotation})
-        hint = get_type_hints(alone, names, include_extras=True)["task"]
+        if self.signature:
+            return self.signature.decode_arguments
+        first = next(iter(inspect.signature(self.function).parameters.values()))
+        hint = resolve(first.annotation, self.function)
         if self.batch_size and get_args(hint):
             hint = get_args(hint)[0]
         return decoder_for(get_args(hint)[0] if get_origin(hint) is Task else Any)
 
     async def perform(self, tasks: list[Task], traced: bool) -> list[object]:
-        """Returns each task's outcome and never raises. It suspends only if `is_async`."""
+        """Returns each task's outcome and never raises. It suspends only if `is_async`.
+
+        Run it in a context of its own.
+        """
+        running_tasks.set(tasks)
         if not traced:
             return await self._decode_and_call(tasks)
         with _tracing.processing([task._message for task in tasks]) as span:
@@ -102,6 +108,8 @@ class Handler:
                 _ = task.payload
             except Exception as error:
                 undecodable[task] = Fail(str(error))
+            except BaseException as error:
+                undecodable[task] = error
         if not undecodable:
             return await self._call(tasks)
         rest = [task for task in tasks if task not in undecodable]
@@ -136,7 +144,7 @@ class Handler:
             for task in tasks:
                 try:
                     stack.push_async_exit(await self._enter_middleware(task))
-                except Exception as error:
+                except (Exception, Outcome, SystemExit) as error:
                     outcomes[task] = error
             if rest := [task for task in tasks if task not in outcomes]:
                 outcomes.update(zip(rest, await self._call_function(rest), strict=True))
@@ -151,8 +159,10 @@ class Handler:
 
 
 def _outcome_in(error: BaseException) -> Outcome | None:
-    """A task group wraps what is raised in it."""
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+    """A task group wraps what is raised in it. Several members that all wait are one wait."""
+    while isinstance(error, BaseExceptionGroup) and (
+        len(error.exceptions) == 1 or error.split(Park)[1] is None
+    ):
         error = error.exceptions[0]
     return error if isinstance(error, Outcome) else None
 
@@ -172,9 +182,18 @@ def is_unexpected_error(outcome: object) -> TypeGuard[BaseException]:
     return isinstance(outcome, BaseException) and not isinstance(outcome, Outcome)
 
 
+class Prepared(NamedTuple):
+    """An outcome that a child process has already logged and encoded."""
+
+    settlement: Settlement
+
+
 def settlements_for(tasks: list[Task], outcomes: list[object]) -> list[Settlement]:
     settlements = []
     for task, outcome in zip(tasks, outcomes, strict=True):
+        if type(outcome) is Prepared:
+            settlements.append(outcome.settlement)
+            continue
         settlement = settlement_for(task._message.lease_token, outcome)
         settlements.append(settlement)
         if outcome is not None and settlement.HasField("fail"):

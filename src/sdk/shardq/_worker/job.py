@@ -1,21 +1,61 @@
 """One call of a handler, from delivery until its settlement is answered."""
 
+import threading
 from collections.abc import Callable
 
 from shardq._task import Task
 from shardq.v1.task_pb2 import Release, Settlement
 
+_interrupting = threading.Lock()
+
 
 class Job:
-    __slots__ = ("interrupt", "received_at", "seconds", "tasks", "traced")
+    __slots__ = (
+        "_interrupt",
+        "_interrupted",
+        "clock_started_at",
+        "received_at",
+        "seconds",
+        "tasks",
+        "traced",
+        "warned_after",
+    )
 
     def __init__(self, tasks: list[Task], received_at: float, traced: bool) -> None:
         self.tasks = tasks
         self.received_at = received_at
         self.traced = traced
         self.seconds = 0.0
-        # Set by a runner that can cancel the call. Any thread may use it.
-        self.interrupt: Callable[[], object] | None = None
+        # The `timeout` counts from here. None while the call waits for its process to start.
+        self.clock_started_at: float | None = None
+        # How long it had run when it was last logged as slow.
+        self.warned_after = 0.0
+        self._interrupt: Callable[[], object] | None = None
+        self._interrupted = False
+
+    @property
+    def is_wanted(self) -> bool:
+        """False once no outcome of the call could count."""
+        return any(not task.cancelled and not task.lease_lost for task in self.tasks)
+
+    def set_interrupt(self, interrupt: Callable[[], object]) -> None:
+        """For a runner that can end the call. If the job is interrupted already, it does so now."""
+        self._interrupt = interrupt
+        if self._interrupted:
+            interrupt()
+
+    def withdraw_interrupt(self) -> bool:
+        """False if it is too late."""
+        with _interrupting:
+            self._interrupt = None
+            return not self._interrupted
+
+    def interrupt(self) -> None:
+        with _interrupting:
+            self._interrupted = True
+            interrupt = self._interrupt
+        if interrupt:
+            interrupt()
 
     def releases(self) -> list[Settlement]:
         return [

@@ -7,7 +7,7 @@ from functools import partial
 from shardq import errors
 from shardq._client import Client
 from shardq._task import Task
-from shardq._worker.handler import log
+from shardq._worker.log import log
 from shardq._worker.settler import settle_once
 from shardq._worker.slots import HandlerSlots
 from shardq.v1 import task_pb2 as api
@@ -44,6 +44,10 @@ class LeaseKeeper:
                 self._lengths[queue] = task.lease_expire_time.ToMicroseconds() / 1e6 - start
         quarter = min(self._lengths.values()) / 4
         self._period = min(max(quarter, _SHORTEST_PERIOD_SECONDS), _LONGEST_PERIOD_SECONDS)
+
+    @property
+    def longest_lease(self) -> float:
+        return max(self._lengths.copy().values(), default=0)
 
     def extend_soon(self) -> None:
         self._last_round = 0

@@ -15,11 +15,12 @@ from shardq._task import Task
 from shardq._wire.connection import Connection, pause_after
 from shardq._wire.methods import method_of
 from shardq._wire.streams import Stream
-from shardq._worker.handler import log
 from shardq._worker.job import Job
 from shardq._worker.leases import LeaseKeeper
+from shardq._worker.log import log
 from shardq._worker.runners import Runner
 from shardq._worker.slots import HandlerSlots
+from shardq._worker.suspects import Suspects
 from shardq.limits import MAX_BATCH
 from shardq.v1 import task_pb2
 from shardq.v1.task_service_pb2 import PullRequest
@@ -40,12 +41,15 @@ class Puller:
         leases: LeaseKeeper,
         client: Client,
         run_alone: Callable[["Puller", Job], None],
+        on_delivery: Callable[[], None],
     ) -> None:
         self.slots = slots
         self.runner = runner
         self.leases = leases
         self._client = client
         self._run_alone = run_alone
+        self._on_delivery = on_delivery
+        self._suspects = Suspects(client)
         self._request = build(
             PullRequest,
             queues=slots.handler.queues,
@@ -156,13 +160,16 @@ class Puller:
         if self._failures:
             log.info("%s is connected", slots.handler.name)
         self._failures, self._ever_answered = 0, True
-        suspect = next((each for each in messages if each.lease_lapsed and _is_suspect(each)), None)
+        suspect = next(filter(self._suspects.includes, messages), None)
         jobs = self._as_jobs([each for each in messages if each is not suspect])
         alone = self._as_jobs([suspect] if suspect else [])
         if messages:
             self.leases.note(messages)
         with slots.changed:
+            was_idle = not slots.held
             slots.hold(jobs + alone)
+            if messages and was_idle:
+                self._on_delivery()
             self._unanswered -= 1
             if self._pauses:
                 slots.release(jobs + alone)
@@ -181,8 +188,3 @@ class Puller:
         now, traced = time.monotonic(), _tracing.is_on()
         tasks = [Task(message, decoder) for message in messages]
         return [Job(tasks[at : at + size], now, traced) for at in range(0, len(tasks), size)]
-
-
-def _is_suspect(lapsed: task_pb2.Task) -> bool:
-    """After one lapse its worker was probably just killed, and speed matters more than caution."""
-    return lapsed.attempt >= 3 or lapsed.attempt == lapsed.max_attempts

@@ -4,8 +4,8 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from shardq._worker.handler import log
 from shardq._worker.job import Job
+from shardq._worker.log import log
 from shardq._worker.puller import Puller
 
 # The longest that the worker stands still: first for others to end, then for the suspect.

@@ -5,29 +5,58 @@ wake-up and not one each.
 """
 
 import asyncio
-import contextvars
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
 from shardq._wire.transports import finish
+from shardq._worker.context import CallContexts
+from shardq._worker.handler import Handler
+from shardq._worker.job import Job
 from shardq._worker.slots import HandlerSlots
+
+# The loop is stuck if it takes this long to even look at the cancellation of a call.
+_STUCK_SECONDS = 30
 
 
 class Runner(Protocol):
     def wake(self) -> None:
         """Jobs may be waiting. Any thread may say so."""
 
+    def why_stuck(self) -> str | None: ...
+
     def close(self) -> None: ...
+
+
+class Executor(Protocol):
+    """Makes a call for a thread of a ThreadRunner, which waits for it."""
+
+    def call(self, job: Job) -> list[object]: ...
+
+    def close(self) -> None: ...
+
+
+class InThread:
+    def __init__(self, handler: Handler, contexts: CallContexts) -> None:
+        self._perform = handler.perform
+        self._contexts = contexts
+
+    def call(self, job: Job) -> list[object]:
+        return self._contexts.new().run(finish, self._perform(job.tasks, job.traced))
+
+    def close(self) -> None:
+        pass
 
 
 class ThreadRunner:
     """Each thread that begins a job wakes or starts one more, unless one is already on its way."""
 
-    def __init__(self, slots: HandlerSlots) -> None:
+    def __init__(self, slots: HandlerSlots, executor: Executor) -> None:
         self._slots = slots
+        self._executor = executor
         self._lock = threading.Lock()
         self._wakeups = threading.Semaphore(0)
         self._awake = 0
@@ -48,10 +77,14 @@ class ThreadRunner:
         name = f"shardq: {self._slots.handler.name}"
         threading.Thread(target=self._work, name=name, daemon=True).start()
 
+    def why_stuck(self) -> str | None:
+        return self._slots.why_stuck()
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
             self._wakeups.release(self._asleep + 1)
+        self._executor.close()
 
     def _most_awake(self) -> int:
         return self._slots.call_limit() + self._slots.overrunning
@@ -72,11 +105,11 @@ class ThreadRunner:
 
     def _drain(self) -> None:
         slots = self._slots
-        perform, concurrency = slots.handler.perform, slots.handler.concurrency
+        call, concurrency = self._executor.call, slots.handler.concurrency
         while self._has_slot(concurrency) and (job := slots.begin_next()):
             if not self._waking and slots.waiting:
                 self.wake()
-            slots.end(job, finish(perform(job.tasks, job.traced)))
+            slots.end(job, call(job))
 
     def _has_slot(self, concurrency: int) -> bool:
         """False for a thread that is back from an overrun and has been replaced."""
@@ -86,18 +119,36 @@ class ThreadRunner:
 class LoopRunner:
     """A task for each job, so that it has its own context and can be cancelled alone."""
 
-    def __init__(self, slots: HandlerSlots, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, slots: HandlerSlots, loop: asyncio.AbstractEventLoop, contexts: CallContexts
+    ) -> None:
         self._slots = slots
         self._loop = loop
-        self._context = contextvars.copy_context()
+        self._contexts = contexts
+        # When a cancellation that the loop has not yet seen was sent to it.
+        self._cancelling_since: float | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._name = f"shardq: {slots.handler.name}"
 
     def wake(self) -> None:
         self._on_loop(self._fill)
 
+    def why_stuck(self) -> str | None:
+        since = self._cancelling_since
+        if since and time.monotonic() - since > _STUCK_SECONDS:
+            return f"a call of {self._slots.handler.name} timed out, and the event loop is blocked"
+        return self._slots.why_stuck()
+
     def close(self) -> None:
         pass
+
+    def _cancel(self, task: asyncio.Task[None]) -> None:
+        def cancel() -> None:
+            self._cancelling_since = None
+            task.cancel()
+
+        self._cancelling_since = self._cancelling_since or time.monotonic()
+        self._on_loop(cancel)
 
     def _on_loop(self, callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # The loop has closed.
@@ -110,7 +161,7 @@ class LoopRunner:
             self._spawn()
 
     def _spawn(self) -> None:
-        context = self._context.copy()
+        context = self._contexts.new()
         self._tasks.add(self._loop.create_task(self._work(), name=self._name, context=context))
 
     async def _work(self) -> None:
@@ -118,7 +169,7 @@ class LoopRunner:
         slots, task = self._slots, asyncio.current_task()
         assert task
         if job := slots.begin_next():
-            job.interrupt = partial(self._on_loop, task.cancel)
+            job.set_interrupt(partial(self._cancel, task))
             slots.end(job, await slots.handler.perform(job.tasks, job.traced))
         self._tasks.discard(task)
         if slots.waiting and len(self._tasks) < slots.call_limit() + slots.overrunning:

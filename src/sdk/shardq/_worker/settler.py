@@ -10,8 +10,8 @@ from shardq._api.consuming import in_batches, substitutes_for_rejected
 from shardq._client import Client
 from shardq._wire.gathering import BATCHES_IN_FLIGHT, STRAGGLER_SECONDS
 from shardq._wire.transports import finish
-from shardq._worker.handler import log
 from shardq._worker.job import Job
+from shardq._worker.log import log
 from shardq.v1.task_pb2 import (
     SETTLE_OUTCOME_REJECTED,
     SETTLE_OUTCOME_STALE,

@@ -7,21 +7,29 @@ next step, and single operations on a deque or a dict are atomic, so a job takes
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from shardq._worker.handler import Handler, settlements_for
 from shardq._worker.job import Job
+from shardq._worker.log import log
 from shardq._worker.settler import Settler
 from shardq.limits import MAX_BATCH
 from shardq.v1.task_pb2 import Settlement
 
 _MOST_OVERRUNS = 32
+# With more overruns than that, the handler is stuck if none returns for this long.
+_STUCK_SECONDS = 10
+# A call is logged as slow after this long, or after this many times the handler's mean if longer.
+_SLOW_SECONDS = 30
+_SLOW_FACTOR = 5
 # Finished calls that the cluster has not heard of. Each may be run again, so few may pile up.
 _MOST_UNREPORTED = 1000
 
 
 class HandlerSlots:
-    def __init__(self, handler: Handler, settler: Settler) -> None:
+    def __init__(
+        self, handler: Handler, settler: Settler, may_begin: Callable[[int], bool]
+    ) -> None:
         self.handler = handler
         self.size = handler.batch_size or 1
         # Notified when there may be more room, or nothing left.
@@ -31,12 +39,15 @@ class HandlerSlots:
         # Counts for the metrics, by queue and action.
         self.settled: Counter[tuple[str, str]] = Counter()
         self.busy_seconds = 0.0
+        self._calls_ended = 0
         self._settler = settler
+        self._may_begin = may_begin
         self._occupying: set[Job] = set()
         self._waiting: deque[Job] = deque()
         self._running: dict[Job, float] = {}
         # Calls that timed out but have not returned.
         self._overrunning: set[Job] = set()
+        self._last_recovery = 0.0
 
     @property
     def waiting(self) -> int:
@@ -71,10 +82,9 @@ class HandlerSlots:
 
     def begin_next(self) -> Job | None:
         while job := self._take_waiting():
-            for task in job.tasks:
-                if not task.cancelled and not task.lease_lost:
-                    self._running[job] = time.monotonic()
-                    return job
+            if job.is_wanted and self._may_begin(len(job.tasks)):
+                self._running[job] = job.clock_started_at = time.monotonic()
+                return job
             self.release([job])
         return None
 
@@ -89,6 +99,7 @@ class HandlerSlots:
         if began is None:
             with self.changed:
                 self._overrunning.discard(job)
+                self._last_recovery = time.monotonic()
                 self.changed.notify_all()
             return
         job.seconds = time.monotonic() - began
@@ -104,25 +115,56 @@ class HandlerSlots:
     def release_running(self) -> None:
         self.release(job for job in self._running.copy() if self._abandon(job))
 
+    def release_unwanted(self) -> None:
+        """Ends the calls whose tasks were cancelled or lost their leases."""
+        unwanted = [job for job in self._running.copy() if not job.is_wanted]
+        self.release(job for job in unwanted if self._abandon(job))
+
     def fail_overdue(self) -> bool:
         """True if any call has freed its slot."""
         timeout, now, any_failed = self.handler.timeout, time.monotonic(), False
-        for job, began in self._running.copy().items() if timeout else ():
-            if now - began > (timeout or 0) and self._abandon(job):
+        if not timeout:
+            return False
+        for job in self._running.copy():
+            seconds = now - (job.clock_started_at or now)
+            if seconds > timeout and self._abandon(job):
                 late = TimeoutError(f"the handler timed out after {timeout:g} s")
-                job.seconds, any_failed = now - began, True
+                job.seconds, any_failed = seconds, True
                 self._settler.add(self, job, settlements_for(job.tasks, [late] * len(job.tasks)))
         return any_failed
+
+    def log_slow_calls(self) -> None:
+        """Each is logged again whenever its time has doubled."""
+        mean, now = self.busy_seconds / max(self._calls_ended, 1), time.monotonic()
+        usual = max(_SLOW_SECONDS, _SLOW_FACTOR * mean)
+        for job, began in self._running.copy().items():
+            if now - began > max(usual, 2 * job.warned_after):
+                job.warned_after, task = now - began, job.tasks[0]
+                note = f"; the mean is {mean:.3g} s" if self._calls_ended else ""
+                log.warning(
+                    "task %r in %s has been running for %.0f s%s",
+                    task.key,
+                    task.queue,
+                    now - began,
+                    note,
+                )
+
+    def why_stuck(self) -> str | None:
+        hung = len(self._overrunning)
+        if hung <= _MOST_OVERRUNS or time.monotonic() - self._last_recovery < _STUCK_SECONDS:
+            return None
+        return f"{hung} calls of {self.handler.name} timed out and never returned"
 
     def _abandon(self, job: Job) -> bool:
         with self.changed:
             if self._running.pop(job, None) is None:
                 return False
+            if len(self._overrunning) <= _MOST_OVERRUNS:
+                self._last_recovery = time.monotonic()
             self._overrunning.add(job)
         for task in job.tasks:
             task.lease_lost = True
-        if job.interrupt:
-            job.interrupt()
+        job.interrupt()
         return True
 
     def on_settled(self, ended: list[tuple[Job, list[Settlement]]], *, answered: bool) -> None:
@@ -136,6 +178,7 @@ class HandlerSlots:
             self.changed.notify_all()
 
     def _count(self, ended: list[tuple[Job, list[Settlement]]]) -> None:
+        self._calls_ended += sum([job.seconds > 0 for job, _ in ended])
         self.busy_seconds += sum([job.seconds for job, _ in ended])
         self.settled.update(
             (task._message.queue, settlement.WhichOneof("action") or "")

@@ -3,22 +3,39 @@
 import asyncio
 import inspect
 import math
-import os
+import queue
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from queue import SimpleQueue
-from typing import Any, TypeVar
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeAlias, TypeVar, Unpack, overload
 
 from shardq._client import Client
+from shardq._functions.function import AsyncTaskFunction, TaskDecorator, TaskFunction, task_function
+from shardq._functions.signature import Signature
+from shardq._new_task import TaskOptions, new_message
 from shardq._times import Span, positive_seconds
-from shardq._worker.handler import Handler, Middleware, log
+from shardq._worker.context import CallContexts
+from shardq._worker.event_loop import containing_exits, run_to_end
+from shardq._worker.handler import Handler, Middleware
+from shardq._worker.hooks import Hooks
+from shardq._worker.log import log
+from shardq._worker.monitor import Monitor
+from shardq._worker.signals import handling_stop_signals
 from shardq.errors import FailedPrecondition, InvalidArgument
 from shardq.limits import MAX_BATCH, MAX_IN_FLIGHT
 
+if TYPE_CHECKING:
+    from shardq._worker.processes.channel import Channel
+    from shardq._worker.processes.fork_server import ForkServer
+    from shardq._worker.runners import Executor
+
 F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+T = TypeVar("T")
+ExecutorName: TypeAlias = Literal["thread", "process"]
 
 
 class Worker:
@@ -35,10 +52,66 @@ class Worker:
         self._grace = math.inf if grace is None else positive_seconds(grace, "grace")
         self._handlers: list[Handler] = []
         self._middleware: list[Middleware] = []
-        self._start_hooks: list[Callable[[], object]] = []
-        self._stop_hooks: list[Callable[[], object]] = []
-        self._stops: SimpleQueue[bool] = SimpleQueue()
+        self._hooks = Hooks()
+        self._stops: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._serving = threading.Lock()
+        self._taking_tasks = False
+        # In a child of the process executor: the way to the worker itself.
+        self._parent: Channel | None = None
+        # `shardq worker` sets the first two and reads the third.
+        self._only_queues: Collection[str] | None = None
+        self._monitor = Monitor()
+        self._stopped_by_program = False
+
+    @overload
+    def task(  # type: ignore[overload-overlap]
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> AsyncTaskFunction[P, T]: ...
+    @overload
+    def task(self, function: Callable[P, T], /) -> TaskFunction[P, T]: ...
+    @overload
+    def task(
+        self,
+        queue: str | None = None,
+        /,
+        *,
+        concurrency: int = 1,
+        prefetch: int = 0,
+        timeout: Span | None = None,
+        lease: Span | None = None,
+        executor: ExecutorName = "thread",
+        **defaults: Unpack[TaskOptions],
+    ) -> TaskDecorator: ...
+    def task(
+        self,
+        queue: str | Callable[..., Any] | None = None,
+        /,
+        *,
+        concurrency: int = 1,
+        prefetch: int = 0,
+        timeout: Span | None = None,
+        lease: Span | None = None,
+        executor: ExecutorName = "thread",
+        **defaults: Unpack[TaskOptions],
+    ) -> Any:
+        """Decorate a `def` or `async def`, so that calls of it can be enqueued.
+
+        The queue is named after the function unless it is given. The options are those of
+        `handler`, and any of `Client.enqueue` as defaults for enqueueing.
+        """
+        settings = _settings(concurrency, prefetch, None, timeout, lease, executor)
+        new_message("", None, defaults)
+
+        def register(function: Callable[..., Any]) -> Any:
+            name = queue if isinstance(queue, str) else getattr(function, "__name__", None)
+            if not name:
+                raise InvalidArgument('name a queue, as in @worker.task("mail.send")')
+            _refuse_generator(function)
+            made = task_function(self, name, function, defaults)
+            self._add(made._handle_task, made.__name__, (name,), settings, made._signature)
+            return made
+
+        return register(queue) if callable(queue) else register
 
     def handler(
         self,
@@ -48,29 +121,26 @@ class Worker:
         batch_size: int | None = None,
         timeout: Span | None = None,
         lease: Span | None = None,
+        executor: ExecutorName = "thread",
     ) -> Callable[[F], F]:
         """Decorate a `def` or `async def` that takes a Task; what it returns is the result.
 
         At most `concurrency` calls run at once, and `prefetch` more tasks wait in memory. With
         `batch_size` it takes a list of up to that many tasks. A call that lasts longer than
         `timeout` is a failed attempt. `lease` overrides the queue's, and is extended for you.
+        With `executor="process"` calls run in child processes, which a time-out or a cancel kills.
         """
         if not queues or not all(isinstance(queue, str) for queue in queues):
             raise InvalidArgument('name a queue, as in @worker.handler("remind")')
-        _check_count(concurrency, "concurrency", 1, MAX_IN_FLIGHT)
-        _check_count(prefetch, "prefetch", 0, MAX_IN_FLIGHT)
-        if batch_size is not None:
-            _check_count(batch_size, "batch_size", 1, MAX_BATCH)
-        timeout = None if timeout is None else positive_seconds(timeout, "timeout")
-        lease = None if lease is None else positive_seconds(lease, "lease")
+        settings = _settings(concurrency, prefetch, batch_size, timeout, lease, executor)
 
         def register(function: F) -> F:
-            for other in self._handlers:
-                if taken := set(other.queues) & set(queues):
-                    raise InvalidArgument(f"{min(taken)} already has the handler {other.name}")
-            _check_function(function)
-            limits = (concurrency, prefetch, batch_size, timeout, lease)
-            self._handlers.append(Handler(function, queues, *limits, self._middleware))
+            _refuse_generator(function)
+            try:
+                inspect.signature(function).bind(None)
+            except TypeError:
+                raise InvalidArgument("a handler must take one argument, the task") from None
+            self._add(function, getattr(function, "__name__", queues[0]), queues, settings)
             return function
 
         return register
@@ -82,18 +152,18 @@ class Worker:
 
     def on_start(self, function: F) -> F:
         """Decorate a `def` or `async def` to run before the first task."""
-        self._start_hooks.append(function)
+        self._hooks.on_start.append(function)
         return function
 
     def on_stop(self, function: F) -> F:
         """Decorate a `def` or `async def` to run after the last task, the latest hook first."""
-        self._stop_hooks.insert(0, function)
+        self._hooks.on_stop.insert(0, function)
         return function
 
     def run(self) -> None:
         """Work until `stop`, SIGTERM or SIGINT. A second signal hands back running tasks."""
         with self._stopping_on_signals():
-            asyncio.run(self.serve())
+            run_to_end(self.serve())
 
     async def serve(self) -> None:
         """Work until `stop` or a cancellation, with async handlers on the present event loop."""
@@ -102,15 +172,19 @@ class Worker:
         if not self._serving.acquire(blocking=False):
             raise FailedPrecondition("this worker is already running")
         try:
-            await run_hooks(self._start_hooks)
-            try:
-                # The program may close its client at any time, and leases must outlast that.
-                with self.client._twin() as client:
-                    await self._work(client)
-            finally:
-                await run_hooks(self._stop_hooks)
+            with self._fork_server() as fork_server:
+                forked = list(self._handlers)
+                await self._hooks.start()
+                try:
+                    self._taking_tasks = True
+                    # The program may close its client at any time, and leases must outlast that.
+                    with self.client._twin() as client:
+                        await self._work(client, fork_server, forked)
+                finally:
+                    self._taking_tasks = False
+                    await self._hooks.stop()
         finally:
-            self._stops = SimpleQueue()
+            self._stops = queue.SimpleQueue()
             self._serving.release()
             if self._owns_client:
                 self.client.close()
@@ -120,7 +194,41 @@ class Worker:
 
         Running tasks are finished first, or with `abandon` handed back.
         """
-        self._stops.put(abandon)
+        self._stopped_by_program = True
+        self._request_stop(abandon)
+
+    def _request_stop(self, abandon: bool) -> None:
+        if self._parent:
+            self._parent.send("stop worker", abandon)
+        else:
+            self._stops.put(abandon)
+
+    def _add(
+        self,
+        function: Callable[[Any], Any],
+        name: str,
+        queues: tuple[str, ...],
+        settings: dict[str, Any],
+        signature: Signature | None = None,
+    ) -> None:
+        if self._taking_tasks:
+            raise FailedPrecondition(
+                f"the worker is running, so {name} would never be called; "
+                "add handlers before it starts, or in a start hook"
+            )
+        for other in self._handlers:
+            if taken := set(other.queues) & set(queues):
+                raise InvalidArgument(f"{min(taken)} already has the handler {other.name}")
+        self._handlers.append(
+            Handler(
+                function=function,
+                name=name,
+                queues=queues,
+                middleware=self._middleware,
+                signature=signature,
+                **settings,
+            )
+        )
 
     def _check(self) -> None:
         if not self._handlers:
@@ -128,15 +236,89 @@ class Worker:
         for handler in self._handlers:
             handler.check()
 
-    async def _work(self, client: Client) -> None:
+    def _selected(self) -> dict[Handler, tuple[str, ...]]:
+        """The handlers to run, each with the queues to run it for."""
+        known = [name for handler in self._handlers for name in handler.queues]
+        wanted = set(known if self._only_queues is None else self._only_queues)
+        if unknown := wanted.difference(known):
+            raise InvalidArgument(
+                f"the worker has no handler for {min(unknown)!r}; its queues are {_listed(known)}"
+            )
+        return {
+            handler: queues
+            for handler in self._handlers
+            if (queues := tuple(name for name in handler.queues if name in wanted))
+        }
+
+    @contextmanager
+    def _fork_server(self) -> Iterator["ForkServer | None"]:
+        """Started before the hooks, so that no child shares a connection that they open."""
+        if not any(handler.in_child_process for handler in self._handlers):
+            yield None
+            return
+        from shardq._worker.processes.child import serve_calls
+        from shardq._worker.processes.fork_server import ForkServer
+
+        def child_main(channel: "Channel") -> None:
+            self._parent = channel
+            serve_calls(channel, self._handlers, self._hooks)
+
+        with closing(ForkServer(child_main)) as server:
+            yield server
+
+    def _executor_for(
+        self,
+        handler: Handler,
+        contexts: CallContexts,
+        fork_server: "ForkServer | None",
+        forked: list[Handler],
+    ) -> "Executor | None":
+        from shardq._worker.runners import InThread
+
+        if not handler.in_child_process:
+            return None if handler.is_async else InThread(handler, contexts)
+        if not fork_server or handler not in forked:
+            raise InvalidArgument(f'{handler.name} has executor="process", so a hook cannot add it')
+        from shardq._worker.processes.pool import ProcessPool
+
+        return ProcessPool(
+            fork_server,
+            forked.index(handler),
+            self._monitor.max_memory,
+            lambda abandon: self.stop(abandon=abandon),
+        )
+
+    async def _work(
+        self, client: Client, fork_server: "ForkServer | None", forked: list[Handler]
+    ) -> None:
         # Programs that only enqueue do not pay for importing this.
         from shardq._worker.run import WorkerRun
 
-        loop = asyncio.get_running_loop()
-        run = WorkerRun(self._handlers, client, self._grace, loop, self._stops)
-        queues = [queue for handler in self._handlers for queue in handler.queues]
-        log.info("working on %s%s", ", ".join(queues[:20]), ", ..." if queues[20:] else "")
-        ended = asyncio.wrap_future(_in_thread(run.run))
+        self._monitor.on_start()
+        contexts = CallContexts()
+        handlers = {
+            replace(handler, queues=queues): self._executor_for(
+                handler, contexts, fork_server, forked
+            )
+            for handler, queues in self._selected().items()
+        }
+        run = WorkerRun(
+            handlers,
+            client,
+            grace=self._grace,
+            contexts=contexts,
+            stops=self._stops,
+            monitor=self._monitor,
+            is_fork_server_alive=fork_server.is_alive if fork_server else lambda: True,
+        )
+        log.info("working on %s", _listed([name for each in handlers for name in each.queues]))
+        with ExitStack() as stack:
+            if None in handlers.values():
+                stack.enter_context(containing_exits(asyncio.get_running_loop()))
+            await self._wait_for(asyncio.wrap_future(_in_thread(run.run)))
+
+    async def _wait_for(self, ended: asyncio.Future[None]) -> None:
+        """A cancellation is a stop, and a second one abandons running tasks."""
         try:
             await asyncio.shield(ended)
         except asyncio.CancelledError:
@@ -151,31 +333,19 @@ class Worker:
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:
         """Not the loop's signal handlers, which would wait for a handler that blocks it."""
-        signals, pid = 0, os.getpid()
+        signals = 0
 
         def on_signal(number: int, _: object) -> None:
             nonlocal signals
             signals += 1
-            # A process that a handler forked has no worker to stop, and a hook may never return.
-            if os.getpid() != pid or signals > 2:
+            # A hook may never return.
+            if signals > 2:
                 signal.signal(number, signal.SIG_DFL)
                 signal.raise_signal(number)
-            self.stop(abandon=signals > 1)
+            self._request_stop(abandon=signals > 1)
 
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()
-        former = {number: signal.signal(number, on_signal) for number in numbers}
-        try:
+        with handling_stop_signals(on_signal):
             yield
-        finally:
-            for number, handler in former.items():
-                signal.signal(number, handler)
-
-
-async def run_hooks(hooks: Iterable[Callable[[], object]]) -> None:
-    for hook in hooks:
-        if inspect.isawaitable(returned := hook()):
-            await returned
 
 
 def _in_thread(work: Callable[[], None]) -> Future[None]:
@@ -192,10 +362,35 @@ def _check_count(count: int, name: str, least: int, most: int) -> None:
         raise InvalidArgument(f"{name} is {count!r}; must be a whole number, {least} to {most}")
 
 
-def _check_function(function: Callable[..., Any]) -> None:
+def _settings(
+    concurrency: int,
+    prefetch: int,
+    batch_size: int | None,
+    timeout: Span | None,
+    lease: Span | None,
+    executor: str,
+) -> dict[str, Any]:
+    """A decorator's options, checked, as fields of a Handler."""
+    _check_count(concurrency, "concurrency", 1, MAX_IN_FLIGHT)
+    _check_count(prefetch, "prefetch", 0, MAX_IN_FLIGHT)
+    if batch_size is not None:
+        _check_count(batch_size, "batch_size", 1, MAX_BATCH)
+    if executor not in ("thread", "process"):
+        raise InvalidArgument(f'executor is {executor!r}; must be "thread" or "process"')
+    return {
+        "concurrency": concurrency,
+        "prefetch": prefetch,
+        "batch_size": batch_size,
+        "timeout": None if timeout is None else positive_seconds(timeout, "timeout"),
+        "lease": None if lease is None else positive_seconds(lease, "lease"),
+        "in_child_process": executor == "process",
+    }
+
+
+def _refuse_generator(function: Callable[..., Any]) -> None:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise InvalidArgument("a handler must return its result, not yield it")
-    try:
-        inspect.signature(function).bind(None)
-    except TypeError:
-        raise InvalidArgument("a handler must take one argument, the task") from None
+
+
+def _listed(queues: list[str]) -> str:
+    return ", ".join(queues[:20]) + (", ..." if queues[20:] else "")

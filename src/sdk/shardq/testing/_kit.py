@@ -17,6 +17,7 @@ from shardq._new_task import new_key
 from shardq._task import Task
 from shardq._times import Span, to_duration
 from shardq._wire.transports import finish
+from shardq._worker.context import CallContexts
 from shardq._worker.handler import Handler, is_unexpected_error, settlements_for
 from shardq._worker.worker import Worker
 from shardq.errors import NotFound
@@ -68,7 +69,7 @@ class Kit:
         worker._check()
         left = to_duration(advance, "advance")
         ran: list[Task] = []
-        await _run_hooks(worker._start_hooks, on_loop)
+        await _run_hooks(worker._hooks.on_start, on_loop)
         try:
             while len(ran) < _MOST_DELIVERIES:
                 before, now = len(ran), datetime.now(UTC)
@@ -79,7 +80,7 @@ class Kit:
                         return ran
                     left -= self._pass_time(now, left)
         finally:
-            await _run_hooks(worker._stop_hooks, on_loop)
+            await _run_hooks(worker._hooks.on_stop, on_loop)
         raise AssertionError(f"tasks are still due after {len(ran)} deliveries; last: {ran[-1]}")
 
     async def _run_one_call(
@@ -92,7 +93,10 @@ class Kit:
         if not tasks:
             return []
         call = handler.perform(tasks, _tracing.is_on())
-        outcomes = await (on_loop(call) if handler.is_async else call)
+        if handler.is_async:
+            outcomes = await on_loop(_in_own_context(call))
+        else:
+            outcomes = CallContexts().new().run(finish, call)
         settlements = settlements_for(tasks, outcomes)
         follow_ups = [task for each in settlements for task in each.complete.follow_ups]
         for follow_up in follow_ups:
@@ -139,6 +143,10 @@ class Kit:
                 task.queue, task.key, group=task.group, due_time=task.due_time - step
             )
         return step
+
+
+async def _in_own_context(call: Coroutine[Any, Any, Any]) -> Any:
+    return await asyncio.create_task(call, context=CallContexts().new())
 
 
 async def _run_hooks(hooks: list[Callable[[], Any]], on_loop: OnLoop) -> None:

@@ -1,0 +1,50 @@
+"""CPU-bound tasks on threads and in child processes: `python -m benchmarks.executors`."""
+
+import threading
+import time
+from statistics import median
+
+import shardq
+from benchmarks.stage import Stage
+
+# About 50 ms of pure Python.
+ROUNDS = 1_000_000
+
+
+def compute(rounds: int) -> int:
+    return sum(number * number % 7 for number in range(rounds))
+
+
+def tasks_per_second(target, executor, tasks, concurrency):
+    worker = shardq.Worker(target)
+    task = worker.task(f"compute.{executor}", executor=executor, concurrency=concurrency)(compute)
+    running = threading.Thread(target=worker.run)
+    running.start()
+    try:
+        task.enqueue(1).result(60)
+        began = time.monotonic()
+        for handle in [task.enqueue(ROUNDS) for _ in range(tasks)]:
+            handle.result(60)
+        return tasks / (time.monotonic() - began)
+    finally:
+        worker.stop()
+        running.join()
+
+
+def executors(stage, tasks=60, concurrency=2, runs=3):
+    """The same CPU-bound tasks with each executor in turn, from enqueue to result."""
+    ratios = []
+    with stage.cluster(shards=1) as cluster:
+        for _ in range(runs):
+            threads, processes = (
+                tasks_per_second(cluster.target, executor, tasks, concurrency)
+                for executor in ("thread", "process")
+            )
+            ratios.append(processes / threads)
+            print(f"tasks a second: {threads:.1f} on threads, {processes:.1f} in processes")
+    print(f"processes are {median(ratios):.2f} times as fast (the median of {runs} runs)")
+
+
+if __name__ == "__main__":
+    with Stage() as stage:
+        executors(stage)

@@ -1,0 +1,1 @@
+"""Functions as tasks: what `@worker.task` makes."""

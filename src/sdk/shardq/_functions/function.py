@@ -1,0 +1,136 @@
+"""A function that can also be enqueued."""
+
+from collections.abc import Callable, Coroutine, Mapping
+from functools import update_wrapper
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from shardq._api.producing import Enqueued
+from shardq._callables import is_async
+from shardq._client import Client
+from shardq._functions.handle import TaskHandle, async_twin
+from shardq._functions.signature import Signature
+from shardq._new_task import NewTask, TaskOptions
+from shardq._outcomes import Done
+from shardq._task import Task
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+T = TypeVar("T")
+
+
+class HasClient(Protocol):
+    client: Client
+
+
+class TaskTemplate(Generic[P, R]):
+    """A task's function with options for enqueueing it. `options` makes another; none changes."""
+
+    def __init__(
+        self, worker: HasClient, queue: str, signature: Signature, options: Mapping[str, Any]
+    ) -> None:
+        self.queue = queue
+        self._worker = worker
+        self._signature = signature
+        self._options = options
+
+    def options(self, **options: Unpack[TaskOptions]) -> "TaskTemplate[P, R]":
+        """Takes the options of `Client.enqueue`. They replace earlier ones; headers are merged."""
+        merged = dict(self._options)
+        if options.keys() & {"delay", "due_time"}:
+            merged.update(delay=None, due_time=None)
+        merged.update(options)
+        if headers := options.get("headers"):
+            merged["headers"] = {**(self._options.get("headers") or {}), **headers}
+        return TaskTemplate(self._worker, self.queue, self._signature, merged)
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]:
+        """Store a call of the function; when this returns it is durable."""
+        payload = self._signature.encode_arguments(args, kwargs)
+        return self._handle_of(self._worker.client.enqueue(self.queue, payload, **self._options))
+
+    async def enqueue_async(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]:
+        payload = self._signature.encode_arguments(args, kwargs)
+        client = async_twin(self._worker.client)
+        return self._handle_of(await client.enqueue(self.queue, payload, **self._options))
+
+    def new_task(self, /, *args: P.args, **kwargs: P.kwargs) -> NewTask:
+        """The call as a value, for `enqueue_many`, follow-ups and schedules."""
+        return NewTask(self.queue, self._signature.encode_arguments(args, kwargs), **self._options)
+
+    def handle(self, key: str, *, group: str | None = None) -> TaskHandle[R]:
+        """The handle of a task that was enqueued earlier, perhaps by another process."""
+        group = (self._options.get("group") or "") if group is None else group
+        return TaskHandle(self._worker.client, self._signature, self.queue, key, group)
+
+    def _handle_of(self, task: Enqueued) -> TaskHandle[R]:
+        client = self._worker.client
+        return TaskHandle(client, self._signature, task.queue, task.key, task.group, task.outcome)
+
+    def __repr__(self) -> str:
+        return f"<shardq task {self.queue!r}>"
+
+
+class _Wrapper(TaskTemplate[P, R]):
+    __name__: str
+    __qualname__: str
+
+    def __init__(
+        self,
+        worker: HasClient,
+        queue: str,
+        function: Callable[..., Any],
+        options: Mapping[str, Any],
+    ) -> None:
+        self.__name__ = self.__qualname__ = queue
+        update_wrapper(self, function, updated=())  # type: ignore[arg-type]
+        super().__init__(worker, queue, Signature(function, self.__name__), options)
+        self._function = function
+
+    def __reduce__(self) -> str:
+        """Pickled by name, as a function is."""
+        return self.__qualname__
+
+
+class TaskFunction(_Wrapper[P, R]):
+    """What `@worker.task` makes of a `def`. Calling it runs the function here and now."""
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self._function(*args, **kwargs)
+        return result
+
+    def _handle_task(self, task: Task) -> object:
+        try:
+            return self._signature.encode_result(self._signature.call(task.payload))
+        except Done as done:
+            raise self._signature.encode_result(done) from None  # type: ignore[misc]
+
+
+class AsyncTaskFunction(_Wrapper[P, R]):
+    """What `@worker.task` makes of an `async def`."""
+
+    async def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = await self._function(*args, **kwargs)
+        return result
+
+    async def _handle_task(self, task: Task) -> object:
+        try:
+            return self._signature.encode_result(await self._signature.call(task.payload))
+        except Done as done:
+            raise self._signature.encode_result(done) from None  # type: ignore[misc]
+
+
+def task_function(
+    worker: HasClient, queue: str, function: Callable[..., Any], options: Mapping[str, Any]
+) -> TaskFunction[..., Any] | AsyncTaskFunction[..., Any]:
+    if is_async(function):
+        return AsyncTaskFunction(worker, queue, function, options)
+    return TaskFunction(worker, queue, function, options)
+
+
+class TaskDecorator(Protocol):
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> AsyncTaskFunction[P, T]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> TaskFunction[P, T]: ...

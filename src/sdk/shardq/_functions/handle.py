@@ -1,0 +1,96 @@
+"""A reference to one task of a function, with its result typed."""
+
+from datetime import datetime
+from typing import Generic, TypeVar
+from weakref import WeakKeyDictionary
+
+from shardq._api.producing import TaskFailed
+from shardq._client import AsyncClient, Client
+from shardq._codec import decode
+from shardq._functions.signature import Signature
+from shardq._task import Task
+from shardq._times import Span
+
+R = TypeVar("R", covariant=True)
+
+_async_twins: WeakKeyDictionary[Client, AsyncClient] = WeakKeyDictionary()
+
+
+def async_twin(client: Client) -> AsyncClient:
+    """An AsyncClient with the same settings."""
+    if client not in _async_twins:
+        twin = AsyncClient(timeout=client._timeout)
+        twin._find_endpoint = client._find_endpoint
+        _async_twins[client] = twin
+    return _async_twins[client]
+
+
+class TaskHandle(Generic[R]):
+    """Names a task by its queue, key and group. Each method has an `_async` twin.
+
+    `outcome` says what the enqueue did, as `Enqueued.outcome` does. It is None for a handle that
+    was made from a key.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        signature: Signature,
+        queue: str,
+        key: str,
+        group: str,
+        outcome: str | None = None,
+    ) -> None:
+        self._client = client
+        self._signature = signature
+        self.queue = queue
+        self.key = key
+        self.group = group
+        self.outcome = outcome
+
+    def result(self, timeout: Span | None = None) -> R:
+        """Wait for what the function returns. Raises TaskFailed or DeadlineExceeded."""
+        ended = self._client.wait(self.queue, self.key, group=self.group, timeout=timeout)
+        return self._result_of(ended)
+
+    def get(self) -> Task:
+        """The task as it stands now."""
+        return self._client.get(self.queue, self.key, group=self.group)
+
+    def cancel(self) -> Task:
+        """If the task comes back "done", this was too late."""
+        return self._client.cancel(self.queue, self.key, group=self.group)
+
+    def reschedule(self, *, delay: Span | None = None, due_time: datetime | None = None) -> Task:
+        """Move a pending task either way (default: to now), or revive a dead or cancelled one."""
+        return self._client.reschedule(
+            self.queue, self.key, group=self.group, delay=delay, due_time=due_time
+        )
+
+    async def result_async(self, timeout: Span | None = None) -> R:
+        client = async_twin(self._client)
+        ended = await client.wait(self.queue, self.key, group=self.group, timeout=timeout)
+        return self._result_of(ended)
+
+    async def get_async(self) -> Task:
+        return await async_twin(self._client).get(self.queue, self.key, group=self.group)
+
+    async def cancel_async(self) -> Task:
+        return await async_twin(self._client).cancel(self.queue, self.key, group=self.group)
+
+    async def reschedule_async(
+        self, *, delay: Span | None = None, due_time: datetime | None = None
+    ) -> Task:
+        return await async_twin(self._client).reschedule(
+            self.queue, self.key, group=self.group, delay=delay, due_time=due_time
+        )
+
+    def _result_of(self, ended: Task) -> R:
+        if ended.state != "done":
+            raise TaskFailed(ended)
+        result: R = decode(ended.raw_result, "the result", self._signature.result_decoder)
+        return result
+
+    def __repr__(self) -> str:
+        group = f", group={self.group!r}" if self.group else ""
+        return f"TaskHandle({self.queue!r}, key={self.key!r}{group})"

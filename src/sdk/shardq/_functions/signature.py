@@ -1,0 +1,146 @@
+"""Between a function's arguments and a payload, and between what it returns and a result."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cached_property, reduce
+from operator import or_
+from types import UnionType
+from typing import Any, Never, NoReturn, Union, get_args, get_origin
+
+from pydantic_core import to_json
+
+from shardq._callables import resolve
+from shardq._codec import Decoder, TypedCodec, decode, decoder_for
+from shardq._outcomes import Done, Fail, Outcome
+from shardq.errors import DecodeError, InvalidArgument
+
+
+class WrongArguments(InvalidArgument, TypeError):
+    """Also a TypeError, as a plain call with these arguments would raise."""
+
+
+class Signature:
+    """Annotations are resolved at first use, when the types that follow the function exist.
+
+    In a payload `*args` is a list under its own name, and each of `**kwargs` is a member.
+    """
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._function = function
+        self._name = name
+        self._signature = inspect.signature(function)
+        parameters = self._signature.parameters.values()
+        self._named = {each.name: each for each in parameters if each.kind != each.VAR_KEYWORD}
+        self._kwargs = next((each.name for each in parameters if each.name not in self._named), "")
+
+    def check(self) -> None:
+        _ = self._codecs, self._result_codec
+
+    def encode_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:
+        """An argument that is left out takes the default of the worker's code."""
+        try:
+            given = self._signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise WrongArguments(f"{self._name}(): {error}") from None
+        further = given.pop(self._kwargs, {})
+        if clash := further.keys() & self._named.keys():
+            raise WrongArguments(f"{self._name}(): a keyword cannot be named {min(clash)!r}")
+        codecs = [(name, self._codec(name), value) for name, value in (given | further).items()]
+        try:
+            members = [
+                to_json(name) + b":" + codec.encode(value, name) for name, codec, value in codecs
+            ]
+        except InvalidArgument as error:
+            raise WrongArguments(f"{self._name}(): argument {error}") from None
+        return b"{" + b",".join(members) + b"}"
+
+    def decode_arguments(self, payload: bytes) -> dict[str, Any]:
+        given = decode(payload, "the payload")
+        given = {} if given is None else given
+        if not isinstance(given, dict):
+            raise DecodeError(f"the payload must be a JSON object of {self._name}'s arguments")
+        if not self._kwargs and (unknown := given.keys() - self._named.keys()):
+            raise DecodeError(f"{self._name}() has no argument {min(unknown)[:80]!r}")
+        for name, each in self._named.items():
+            if (
+                name not in given
+                and each.default is each.empty
+                and each.kind != each.VAR_POSITIONAL
+            ):
+                raise DecodeError(f"the payload lacks {self._name}'s argument {name!r}")
+        return {
+            name: decode(to_json(value), f"the argument {name[:80]!r}", self._codec(name).decode)
+            for name, value in given.items()
+        }
+
+    def call(self, arguments: Mapping[str, Any]) -> Any:
+        args, kwargs = [], dict(arguments)
+        has_varargs = any(each.kind == each.VAR_POSITIONAL for each in self._named.values())
+        for name, each in self._named.items():
+            if each.kind == each.VAR_POSITIONAL:
+                args += kwargs.pop(name, [])
+            elif each.kind == each.POSITIONAL_ONLY or (
+                each.kind == each.POSITIONAL_OR_KEYWORD and (has_varargs or name in kwargs)
+            ):
+                args.append(kwargs.pop(name, each.default))
+            else:
+                break
+        return self._function(*args, **kwargs)
+
+    def encode_result(self, returned: object) -> object:
+        """The outcome for what the function returned, held to its return annotation."""
+        if isinstance(returned, Done) and returned._result is not None:
+            result = self.encode_result(returned._result)
+            if isinstance(result, Outcome):
+                return result
+            return returned._with_result(result)
+        is_outcome = isinstance(returned, BaseException) or _is_outcome(returned)
+        if is_outcome or not self._result_codec or inspect.iscoroutine(returned):
+            return returned
+        try:
+            data = self._result_codec.encode(returned, "the result")
+        except InvalidArgument as error:
+            return Fail(f"{self._name}() ran, but {error}; see its return annotation")
+        return None if returned is None else data
+
+    @property
+    def result_decoder(self) -> Decoder:
+        return self._result_codec.decode if self._result_codec else decoder_for(self._result_type)
+
+    def _codec(self, name: str) -> TypedCodec:
+        return self._codecs[name if name in self._named else self._kwargs]
+
+    @cached_property
+    def _codecs(self) -> dict[str, TypedCodec]:
+        codecs = {}
+        for name, each in self._signature.parameters.items():
+            try:
+                kind = resolve(each.annotation, self._function)
+                many = each.kind == each.VAR_POSITIONAL
+                codecs[name] = TypedCodec(tuple[kind, ...] if many else kind)  # type: ignore[valid-type]
+            except Exception as error:
+                raise self._unusable(repr(name), error) from None
+        return codecs
+
+    @cached_property
+    def _result_type(self) -> Any:
+        """Outcomes are left out: `Receipt | Retry` gives `Receipt`."""
+        kind = resolve(self._signature.return_annotation, self._function)
+        members = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+        if kind in (Never, NoReturn):
+            return Any
+        return reduce(or_, [each for each in members if not _is_outcome(each)] or [Any])
+
+    @cached_property
+    def _result_codec(self) -> TypedCodec | None:
+        try:
+            return None if self._result_type in (Any, bytes) else TypedCodec(self._result_type)
+        except Exception as error:
+            raise self._unusable("its result", error) from None
+
+    def _unusable(self, subject: str, error: Exception) -> InvalidArgument:
+        return InvalidArgument(f"{self._name} has an unusable annotation for {subject}: {error}")
+
+
+def _is_outcome(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Outcome)

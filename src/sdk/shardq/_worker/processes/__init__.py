@@ -1,0 +1,1 @@
+"""The process executor: calls that run in child processes, which can be killed."""
