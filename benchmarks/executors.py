@@ -2,12 +2,13 @@
 
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from statistics import median
 
 import shardq
 from benchmarks.stage import Stage
 
-# About 50 ms of pure Python.
+# Some tens of milliseconds of pure Python.
 ROUNDS = 1_000_000
 
 
@@ -31,18 +32,38 @@ def tasks_per_second(target, executor, tasks, concurrency):
         running.join()
 
 
-def executors(stage, tasks=60, concurrency=2, runs=3):
-    """The same CPU-bound tasks with each executor in turn, from enqueue to result."""
-    ratios = []
+def without_shardq(pool, tasks):
+    with pool:
+        pool.submit(compute, 1).result()
+        began = time.monotonic()
+        list(pool.map(compute, [ROUNDS] * tasks))
+        return tasks / (time.monotonic() - began)
+
+
+def executors(stage, tasks=24, concurrency=2, runs=7):
+    """The same CPU-bound tasks with each executor in turn, from enqueue to result.
+
+    The standard library's pools show what the machine allows.
+    """
+    ratios, ceilings = [], []
     with stage.cluster(shards=1) as cluster:
         for _ in range(runs):
             threads, processes = (
                 tasks_per_second(cluster.target, executor, tasks, concurrency)
                 for executor in ("thread", "process")
             )
+            bare_threads, bare_processes = (
+                without_shardq(pool(concurrency), tasks)
+                for pool in (ThreadPoolExecutor, ProcessPoolExecutor)
+            )
             ratios.append(processes / threads)
-            print(f"tasks a second: {threads:.1f} on threads, {processes:.1f} in processes")
+            ceilings.append(bare_processes / bare_threads)
+            print(
+                f"tasks a second: {threads:.1f} on threads, {processes:.1f} in processes; "
+                f"without shardq {bare_threads:.1f} and {bare_processes:.1f}"
+            )
     print(f"processes are {median(ratios):.2f} times as fast (the median of {runs} runs)")
+    print(f"without shardq they are {median(ceilings):.2f} times as fast")
 
 
 if __name__ == "__main__":

@@ -92,6 +92,14 @@ def test_the_python_page(shardq_kit):
     assert [task.payload for task in shardq_kit.enqueued("mail")] == ["order-81"]
 
 
+def test_the_workers_page(shardq_kit):
+    import workers_page
+
+    handle = workers_page.count_primes.enqueue(30)
+    shardq_kit.run(workers_page.worker)
+    assert handle.result() == 10
+
+
 def test_a_client_that_was_used_before_finds_the_new_cluster_empty(shardq_kit):
     assert not list(deadline.client.list_chains())
     assert not list(deadline.client.list_schedules())

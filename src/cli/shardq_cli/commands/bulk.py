@@ -36,6 +36,7 @@ def _row(group: admin.ErrorGroup) -> dict[str, str]:
         "tasks": word(group, "count"),
         "error": group.error or word(example, "dead_reason"),
         "example": f"{example.queue} {example.key}",
+        "group": example.group,
     }
 
 

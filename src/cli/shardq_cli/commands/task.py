@@ -1,13 +1,16 @@
 """The commands that look at tasks or change one."""
 
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
 import click
 
-from shardq._command.exits import Failure
+from shardq._command.exits import Exit, Failure
 from shardq.v1 import task_service_pb2 as service
-from shardq.v1.admin_service_pb2 import ListTasksRequest
+from shardq.v1.admin_service_pb2 import ListTasksRequest, TaskFilter
 from shardq.v1.task_pb2 import TASK_STATE_DONE, Task
 from shardq_cli import options
 from shardq_cli.session import Session, client_command
@@ -15,12 +18,37 @@ from shardq_cli.showing.text import shortened
 from shardq_cli.showing.values import word
 from shardq_cluster.values.error_text import main_line
 
+_MOST_GROUPS_NAMED = 3
+
+
+@contextmanager
+def _hinting_at_groups(session: Session, name: dict[str, Any]) -> Iterator[None]:
+    """A task that is not found may only have been named without its group."""
+    try:
+        yield
+    except Failure as failure:
+        if failure.exit_code != Exit.NOT_FOUND:
+            raise
+        wanted = TaskFilter(queue=name["queue"], key=name["key"])
+        groups = []
+        with suppress(Failure):
+            found = session.ask(ListTasksRequest(filter=wanted, page_size=_MOST_GROUPS_NAMED))
+            groups = sorted({task.group for task in found.tasks})
+        if not groups:
+            raise
+        ways = [
+            f"with --group {shlex.quote(each)}" if each else "without --group" for each in groups
+        ]
+        message = f"{failure.message.rstrip('.')}. That key exists {' and '.join(ways)}."
+        raise Failure(message, Exit.NOT_FOUND) from None
+
 
 @client_command()
 @options.task_name
 def get(session: Session, **name: Any) -> None:
     """Show a task, with its payload and result."""
-    session.show(session.ask(service.GetTaskRequest(**name)).task)
+    with _hinting_at_groups(session, name):
+        session.show(session.ask(service.GetTaskRequest(**name)).task)
 
 
 @client_command("await")
@@ -32,7 +60,10 @@ def await_task(session: Session, timeout: timedelta | None, **name: Any) -> None
     Exits with 0 if it is done, 1 if it is dead or cancelled, and 5 on a timeout.
     """
     request = service.AwaitRequest(**name)
-    task = session.wait(request, timeout, f"{request.key} in {request.queue} is unfinished").task
+    with _hinting_at_groups(session, name):
+        task = session.wait(
+            request, timeout, f"{request.key} in {request.queue} is unfinished"
+        ).task
     session.show(task)
     require_done(task)
 
@@ -45,7 +76,8 @@ def reschedule(session: Session, **fields: Any) -> None:
 
     With neither --delay nor --at, it is due now.
     """
-    task = session.ask(service.RescheduleRequest(**options.given(fields))).task
+    with _hinting_at_groups(session, fields):
+        task = session.ask(service.RescheduleRequest(**options.given(fields))).task
     session.confirm(task, f"{task.key} in {task.queue} is due {word(task, 'due_time')}.")
 
 
@@ -56,7 +88,8 @@ def cancel(session: Session, **name: Any) -> None:
 
     Exits with 1 if it is too late, because the task is done.
     """
-    task = session.ask(service.CancelRequest(**name)).task
+    with _hinting_at_groups(session, name):
+        task = session.ask(service.CancelRequest(**name)).task
     if task.state == TASK_STATE_DONE:
         session.confirm(task, "")
         raise Failure(f"{task.key} in {task.queue} is already done, so it was not cancelled.")
@@ -73,7 +106,8 @@ def signal(session: Session, **fields: Any) -> None:
     A task that has not parked yet keeps the signal until it does.
     """
     fields = options.given(fields)
-    task = session.ask(service.SignalRequest(data=fields.pop("payload", b""), **fields)).task
+    with _hinting_at_groups(session, fields):
+        task = session.ask(service.SignalRequest(data=fields.pop("payload", b""), **fields)).task
     session.confirm(task, f"Signalled {task.key} in {task.queue}; it is {word(task, 'state')}.")
 
 
