@@ -3,6 +3,7 @@
 FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
+COPY protos protos
 COPY src src
 RUN python -m venv /opt/shardq \
     && /opt/shardq/bin/pip install --no-cache-dir --constraint constraints.txt .
