@@ -1,6 +1,8 @@
 # Every target installs what it needs. docs/development.md describes them.
 PYTHON ?= python3
 WORKERS ?= 4
+# The newest for which every dependency has wheels.
+export NEWEST_PYTHON ?= 3.15
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Without cached bytecode, every process takes twice as long to start.
 unexport PYTHONDONTWRITEBYTECODE
@@ -11,8 +13,14 @@ NEED := bash scripts/need.sh
 RUNTIME := .venv/runtime.stamp
 TOOLS := .venv/tools.stamp
 OWN_TARGET := tests/browser tests/clients tests/install
+# Between them, these use every dependency in the ways that differ between its versions.
+VERSION_TESTS := tests/sdk/test_client.py tests/sdk/test_credentials.py tests/sdk/test_features.py \
+	tests/sdk/test_handlers.py tests/sdk/test_telemetry.py tests/cli/test_mistakes.py \
+	tests/cli/test_queues.py tests/router/api/test_discovery.py tests/router/http/test_json.py \
+	tests/router/console/test_tasks.py tests/telemetry/test_otlp.py tests/telemetry/test_metrics.py
+VERSIONS = bash scripts/versions.sh $(1) $(2) -q -n 2 -m "not slow" $(or $(ARGS),$(VERSION_TESTS))
 
-.PHONY: run test lint format generate pins test-slow test-install test-clients test-browser chaos bench
+.PHONY: run test lint format generate pins test-slow test-install test-versions test-clients test-browser chaos bench
 
 run: $(RUNTIME)
 	@$(if $(findstring --postgres,$(ARGS)),,$(NEED) postgres)
@@ -23,7 +31,7 @@ test: lint
 	$(BIN)/pytest -n $(WORKERS) -m "not slow" $(OWN_TARGET:%=--ignore=%) $(ARGS)
 
 test-slow: $(TOOLS)
-	@$(NEED) postgres pgbouncer ps
+	@$(NEED) postgres pgbouncer ps openssl nginx
 	$(BIN)/pytest -n 2 -m slow $(OWN_TARGET:%=--ignore=%) $(ARGS)
 
 lint: $(TOOLS)
@@ -49,6 +57,13 @@ pins: $(BIN)/uv
 test-install: $(TOOLS)
 	@$(NEED) postgres ps
 	$(BIN)/pytest tests/install $(ARGS)
+
+test-versions: $(RUNTIME)
+	@$(NEED) postgres ps curl openssl newest_python
+	$(call VERSIONS,lowest,$(BIN)/python)
+	$(call VERSIONS,newest,$(BIN)/python)
+	$(call VERSIONS,lowest,$(BIN)/python-newest)
+	$(call VERSIONS,newest,$(BIN)/python-newest)
 
 test-clients: $(TOOLS)
 	@$(NEED) postgres go typescript java cpp grpcurl

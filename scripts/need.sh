@@ -25,6 +25,15 @@ packages() {
         debian "$@" || give_up "Debian's packages $*"
 }
 
+# A Debian package that would start a service if it were installed, unpacked into .venv.
+unpacked() {
+    has apt-get && mkdir -p ".venv/$1" && (
+        cd ".venv/$1"
+        download() { apt-get -qq -o APT::Sandbox::User=root download "$1"; }
+        { download "$1" || { debian && download "$1"; }; } && dpkg -x ./*.deb . && rm ./*.deb
+    )
+}
+
 # conda FOLDER PACKAGE
 conda() {
     has micromamba || return 1
@@ -59,6 +68,20 @@ need_python() {
     "$python" -c 'import ensurepip' 2>/dev/null || packages python3-venv
 }
 
+# Makes .venv/bin/python-newest.
+need_newest_python() {
+    local name=python$NEWEST_PYTHON found
+    if found=$(.venv/bin/uv python find --quiet --system "$NEWEST_PYTHON" 2>/dev/null); then
+        :
+    elif [ -x ".venv/$name/bin/$name" ] || conda "$name" "python=$NEWEST_PYTHON"; then
+        found=$PWD/.venv/$name/bin/$name
+    else
+        .venv/bin/uv python install --no-bin "$NEWEST_PYTHON" || give_up "Python $NEWEST_PYTHON"
+        found=$(.venv/bin/uv python find --system "$NEWEST_PYTHON")
+    fi
+    ln -sf "$found" .venv/bin/python-newest
+}
+
 need_postgres() {
     .venv/bin/python -c 'from shardq_cli.local.binaries import find_postgres as f; f()' 2>/dev/null ||
         [ -n "${SHARDQ_POSTGRES_BIN:-}" ] || # shardq itself says what is wrong with that.
@@ -78,16 +101,20 @@ need_pgbouncer() {
 
 need_prometheus() {
     has prometheus promtool && return
-    # Unpacked and not installed, since the package would start a service.
-    mkdir -p .venv/prometheus
-    if has apt-get && (
-        cd .venv/prometheus
-        download() { apt-get -qq -o APT::Sandbox::User=root download prometheus; }
-        { download || { debian && download; }; } && dpkg -x ./*.deb . && rm ./*.deb
-    ); then
+    if unpacked prometheus; then
         ln -sf ../prometheus/usr/bin/{prometheus,promtool} .venv/bin/
     else
         conda_programs prometheus prometheus promtool || do_without prometheus
+    fi
+}
+
+need_nginx() {
+    has nginx && return
+    [ ! -x /usr/sbin/nginx ] || { ln -sf /usr/sbin/nginx .venv/bin/ && return; }
+    if unpacked nginx; then
+        ln -sf ../nginx/usr/sbin/nginx .venv/bin/
+    else
+        do_without nginx
     fi
 }
 

@@ -5,7 +5,7 @@ TASK_STATE_DONE is "done".
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping, MutableSequence
+from collections.abc import Callable, Mapping
 from datetime import UTC
 from functools import cache, partial
 from typing import Any, TypeVar, get_args, get_type_hints
@@ -81,12 +81,19 @@ def _check_field(kind: type[Message], name: str, value: Any) -> None:
         raise InvalidArgument(f"{name} is {repr(value)[:80]}; {rule}") from None
 
 
+def is_repeated(field: Any) -> bool:
+    """protobuf 4 and 5 have only `label`, and 7 has only `is_repeated`."""
+    if hasattr(field, "is_repeated"):
+        return bool(field.is_repeated)
+    return bool(field.label == field.LABEL_REPEATED)
+
+
 def read(message: Any, name: str, record: Any = None) -> Any:
     """One field. `record` is the dataclass for a field that holds messages."""
     field, value = message.DESCRIPTOR.fields_by_name[name], getattr(message, name)
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, MutableSequence):
+    if is_repeated(field):
         return [_from_wire(field, each, record) for each in value]
     if field.has_presence and not message.HasField(name):
         return None
