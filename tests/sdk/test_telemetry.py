@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 from tests.sdk.conftest import APPS
+from tests.sdk.test_client import run_python
 
 
 def test_one_trace_runs_through_a_task_its_follow_up_and_a_chain(cluster, queue):
@@ -42,3 +43,21 @@ def test_one_trace_runs_through_a_task_its_follow_up_and_a_chain(cluster, queue)
         f"{queue}.step fail": 1,
         f"{queue}.batch complete": 2,
     }
+
+
+def test_the_callers_own_baggage_header_is_kept(cluster, api, queue):
+    program = """
+        import sys, shardq
+        from opentelemetry import baggage, context, trace
+        from opentelemetry.sdk.trace import TracerProvider
+        trace.set_tracer_provider(TracerProvider())
+        context.attach(baggage.set_baggage("region", "eu"))
+        client, queue = shardq.Client(sys.argv[1]), sys.argv[2]
+        client.enqueue(queue, key="own", headers={"baggage": "tenant=acme"})
+        client.enqueue_many([shardq.NewTask(queue, key="many", headers={"baggage": "tenant=acme"})])
+        client.enqueue(queue, key="none")
+    """
+    run_python(program, cluster.target, queue)
+    headers = [api.get(queue, key).headers for key in ("own", "many", "none")]
+    assert [each["baggage"] for each in headers] == ["tenant=acme", "tenant=acme", "region=eu"]
+    assert all("traceparent" in each for each in headers)
