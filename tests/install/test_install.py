@@ -4,13 +4,12 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import urllib.request
-import zipfile
 
 import pytest
 
 from tests.dev.launch import ANY_PORTS, ROOT, Dev, check_quickstart, living_processes
+from tests.install.installing import build_wheel, files_in, install, tracked
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(900)
@@ -18,19 +17,12 @@ pytestmark = pytest.mark.timeout(900)
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    """Built from the source distribution, which proves that too."""
-    folder = tmp_path_factory.mktemp("dist")
-    subprocess.run([sys.executable, "-m", "uv", "build", "-q", "-o", folder, ROOT], check=True)
-    [built] = folder.glob("*.whl")
-    return built
+    return build_wheel(ROOT, tmp_path_factory.mktemp("dist"))
 
 
 def check_installation(folder, *requirements):
-    environment = folder / "an environment"
-    python = environment / "bin/python"
-    subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-    subprocess.run([python, "-m", "pip", "install", "-q", *requirements], cwd=folder, check=True)
-    with Dev("--json", program=[environment / "bin/shardq"], cwd=folder) as dev:
+    python = install(folder, *requirements)
+    with Dev("--json", program=[python.with_name("shardq")], cwd=folder) as dev:
         check_quickstart(python, dev.ready().where["target"], cwd=folder)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(dev.where["http"], timeout=30) as console:
@@ -39,9 +31,9 @@ def check_installation(folder, *requirements):
 
 
 def test_the_wheel_holds_every_source_file(wheel):
-    tracked = subprocess.check_output(["git", "ls-files", "src"], cwd=ROOT, text=True).splitlines()
-    with zipfile.ZipFile(wheel) as archive:
-        assert {name.split("/", 2)[2] for name in tracked} <= set(archive.namelist())
+    sources = {name.split("/", 2)[2] for name in tracked("src/*/shardq*")}
+    protos = {name.removeprefix("protos/") for name in tracked("protos/shardq")}
+    assert files_in(wheel) == sources | protos
 
 
 def test_from_a_wheel_with_the_pinned_dependencies(wheel, tmp_path):

@@ -10,15 +10,24 @@ from datetime import UTC
 from functools import cache, partial
 from typing import Any, TypeVar, get_args, get_type_hints
 
+from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 
-from shardq._times import to_duration, to_timestamp
+from shardq._times import Span, to_duration, to_timestamp
 from shardq.errors import InvalidArgument
 
 M = TypeVar("M", bound=Message)
 R = TypeVar("R")
 
-_WRITERS = {"Duration": to_duration, "Timestamp": to_timestamp}
+
+def _duration_message(span: Span, name: str) -> Duration:
+    """protobuf 4 does not take a timedelta for a field."""
+    message = Duration()
+    message.FromTimedelta(to_duration(span, name))
+    return message
+
+
+_WRITERS = {"Duration": _duration_message, "Timestamp": to_timestamp}
 
 
 @cache

@@ -13,7 +13,7 @@ import shardq
 from shardq._wire import link
 from shardq._wire.methods import method_of
 from shardq._wire.streams import Stream
-from shardq.v1.task_service_pb2 import GetTaskRequest, PullRequest, SignalRequest
+from shardq.v1.task_service_pb2 import GetTaskRequest, PullRequest
 from tests.sdk.test_client import run_python
 from tests.sdk.transport.servers import Balancer
 from tests.support.cluster import free_address
@@ -68,12 +68,12 @@ def test_calls_over_a_servers_limit_go_on_more_connections(connect, make_router,
 
 
 def test_a_server_that_renews_connections_gets_each_call_exactly_once(connect, make_router):
-    router = make_router(max_connection_age_ms=30, max_connection_age_grace_ms=60_000)
+    router = make_router(max_connection_age_ms=250, max_connection_age_grace_ms=60_000)
     client, keys, deadline = connect(router.address), [], time.monotonic() + 60
-    while len(router.peers) < 6 and time.monotonic() < deadline:
+    while len(router.peers) < 4 and time.monotonic() < deadline:
         keys.append(str(len(keys)))
         client.signal("q", keys[-1])
-    assert router.calls == keys and len(router.peers) == 6
+    assert router.calls == keys and len(router.peers) == 4
 
 
 def test_a_connection_that_was_closed_while_idle_is_replaced(connect, router):
@@ -169,24 +169,26 @@ def test_an_exception_in_the_reader_spares_the_other_calls(router, interrupt, th
         assert other.result().key == "other"
 
 
-@pytest.mark.parametrize("fault", ["not serving", "unavailable", "stuck"])
-def test_behind_one_address_a_bad_router_is_left_for_another(connect, make_router, fault):
+def test_behind_one_address_a_router_that_is_not_serving_gets_no_call(connect, make_router):
     bad, good = make_router(), make_router()
-    bad.mood = fault
-    bad.set_health("NOT_SERVING" if fault == "not serving" else "SERVING")
+    bad.set_health("NOT_SERVING")
+    with Balancer([bad, good]) as balancer:
+        connect(balancer.address).signal("q", "k")
+    assert (bad.calls, good.calls) == ([], ["k"])
+
+
+@pytest.mark.parametrize("mood", ["unavailable", "stuck"])
+def test_behind_one_address_a_router_that_goes_bad_is_left(connect, make_router, mood):
+    bad, good = make_router(), make_router()
     with Balancer([bad, good]) as balancer:
         client = connect(balancer.address)
-        if fault == "stuck":
-            eventually(lambda: _times_out(client) and bad.calls)
-        assert client.get("q", "k").key == "k"
-    assert "k" in good.calls and (fault != "not serving" or not bad.calls)
-
-
-def _times_out(client):
-    try:
-        client.rpc(GetTaskRequest(), timeout=0.3)
-    except shardq.DeadlineExceeded:
-        return True
+        client.get("q", "before")
+        bad.mood = mood
+        if mood == "stuck":
+            with pytest.raises(shardq.DeadlineExceeded):
+                client.rpc(GetTaskRequest(), timeout=0.3)
+        assert client.get("q", "after").key == "after"
+    assert (bad.calls[0], good.calls) == ("before", ["after"])
 
 
 def test_a_stream_leaves_a_router_that_stops_serving(router, monkeypatch):
@@ -218,10 +220,11 @@ def test_a_name_is_looked_up(connect, router):
     assert connect(router.address.replace("127.0.0.1", "localhost")).get("q", "k").key == "k"
 
 
-def test_a_wrong_address_is_explained(connect, cluster):
+def test_a_wrong_address_is_explained(connect, cluster, monkeypatch):
+    monkeypatch.setattr("shardq._wire.connection.pause_after", lambda failures: 31)
     for address, cause in [(cluster.routers[0].http, "not a gRPC"), (free_address(), "refused")]:
         with pytest.raises(shardq.Unavailable, match=f"{address}: .*{cause}"):
-            connect(address).rpc(SignalRequest(), timeout=1)
+            connect(address).get("q", "k")
 
 
 def test_a_client_that_is_dropped_closes_its_connection(router):

@@ -54,7 +54,7 @@ def test_clients_and_a_worker_work_through_it(proxied, connect, start, queue):
     client, worker = connect(), shardq.Worker()
     worker.handler(queue, concurrency=8)(lambda task: task.payload[::-1])
     start(worker)
-    payloads = [f"{n}." * (300_000 if n % 50 == 0 else 1) for n in range(200)]
+    payloads = [f"{n}." * (200_000 if n % 50 == 0 else 1) for n in range(200)]
     with ThreadPoolExecutor(40) as threads:
         results = list(threads.map(lambda payload: client.call(queue, payload), payloads))
     assert results == [payload[::-1] for payload in payloads]

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 import socket
 import time
 from contextlib import ExitStack
@@ -108,7 +109,10 @@ class AsyncLink(Link, asyncio.Protocol):
                     async with asyncio.timeout(seconds):
                         await self._loop.sock_connect(made, address)
                 except OSError as error:
-                    failure = error
+                    # asyncio's own wording leaves out the cause.
+                    failure = (
+                        OSError(error.errno, os.strerror(error.errno)) if error.errno else error
+                    )
                     continue
                 unless_connected.pop_all()
                 return made

@@ -174,22 +174,24 @@ class Link(ABC):
         elif now - self._heard_at > PING_SECONDS:
             self._pinged_at = now
             self._http.ping()
-        elif now - self._checked_at > HEALTH_CHECK_SECONDS and not (self._check or self.retired):
+        elif now - self._checked_at > HEALTH_CHECK_SECONDS:
             self._check_health()
 
     def _check_health(self) -> None:
+        if self._check or self._http.going_away:
+            return
         self._checked_at = time.monotonic()
         self._check = Call(HEALTH_PATH, _HEALTH_REQUEST)
         self._http.start(self._check)
 
     def _on_health(self, not_serving: bool) -> None:
-        was_serving, self.not_serving = not self.not_serving, not_serving
+        self.not_serving = not_serving
         if not self.opened:
             if not_serving and self._must_serve:
                 self._fail("the router is not serving", refused=True)
             else:
                 self._open()
-        elif not_serving and was_serving:
+        elif not_serving:
             # Other calls end by themselves, but streams would stay for ever.
             for stream in [call for call in self.calls if call.stays_open]:
                 self._http.cancel(stream, Status(Code.UNAVAILABLE, "the router is not serving"))

@@ -1,0 +1,32 @@
+import subprocess
+import sys
+import zipfile
+
+from tests.dev.launch import ROOT
+
+UV = [sys.executable, "-m", "uv", "--quiet"]
+
+
+def build_wheel(project, folder):
+    """From the source distribution, which proves that too."""
+    subprocess.run([*UV, "build", "-o", folder, project], check=True)
+    [built] = folder.glob("*.whl")
+    return built
+
+
+def files_in(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return {name for name in archive.namelist() if ".dist-info/" not in name}
+
+
+def tracked(pattern):
+    return subprocess.check_output(["git", "ls-files", pattern], cwd=ROOT, text=True).splitlines()
+
+
+def install(folder, *requirements):
+    """With pip, into a new environment. Returns its Python."""
+    environment = folder / "an environment"
+    python = environment / "bin/python"
+    subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-q", *requirements], cwd=folder, check=True)
+    return python
