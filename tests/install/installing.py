@@ -1,10 +1,11 @@
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 from tests.dev.launch import ROOT
 
-UV = [sys.executable, "-m", "uv", "--quiet"]
+UV = [Path(sys.executable).with_name("uv"), "--quiet"]
 
 
 def build_wheel(project, folder):

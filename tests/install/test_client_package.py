@@ -98,10 +98,13 @@ def test_from_a_wheel_with_the_newest_dependencies(wheel, outside):
     assert not [each for each in packages if each.startswith(("grpc", "opentelemetry"))]
     check_readme(python)
     check_worker_command(python, outside)
+    protos = output_of(python, "-c", programs("docs/install.md")[0]).strip()
+    protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{protos}", "-o", "api.binpb"]
+    subprocess.run([*protoc, "shardq/v1/admin_service.proto"], check=True)
 
 
 def test_from_a_git_url(outside):
-    check_readme(install(outside, f"shardq-client @ git+{ROOT.as_uri()}#subdirectory=src/sdk"))
+    check_readme(install(outside, f"git+{ROOT.as_uri()}#subdirectory=src/sdk"))
 
 
 def test_with_the_lowest_dependencies(outside):
@@ -122,7 +125,8 @@ def test_with_every_extra(wheel, outside, lowest):
         python = install(outside, f"{wheel}[{EXTRAS}]")
     check_worker_command(python, outside, "--metrics", free_address())
     target = os.environ["SHARDQ_TARGET"]
-    assert "process traced.step" in output_of(python, APPS / "traced.py", target, "traced")
+    traced = [python, APPS / "traced.py", target, "traced"]
+    assert b"process traced.step" in subprocess.check_output(traced, timeout=100)
     program = f"""if True:
         import grpc
         from shardq.v1 import task_service_pb2 as api, task_service_pb2_grpc as stubs
