@@ -12,7 +12,9 @@ from shardq_broker.core.shard import WINDOW_BYTES
 from shardq_broker.core.slots import Slot
 from shardq_broker.loop.caller import Caller
 from shardq_broker.loop.dispatch import dispatch
+from shardq_broker.loop.faults import Faults, TurnFailed
 from shardq_broker.loop.leader import Leader
+from shardq_broker.loop.problems import Problems
 from shardq_broker.reports.queues import read_queues
 from shardq_broker.store import schema
 from shardq_broker.store.session import Database, fetch
@@ -48,11 +50,23 @@ def delivered(reply):
 
 
 class HarnessClock:
-    """Its monotonic time stands still by default, so there is neither heartbeat nor outage."""
+    """Always right. Its monotonic time stands still, so there is neither heartbeat nor outage."""
 
     def __init__(self, harness):
         self._harness = harness
         self.elapsed = 0
+        # For the next turns to take.
+        self.steps = []
+        self.problem = ""
+
+    def start(self, postgres, last_recorded):
+        pass
+
+    def is_check_due(self):
+        return bool(self.steps)
+
+    def check(self, postgres, asked_at):
+        return self.steps.pop()
 
     def now(self):
         return self._harness.now
@@ -80,6 +94,9 @@ class Harness:
             self.sql(f"DELETE FROM {table}")
         self.now = START
         self.clock = HarnessClock(self)
+        self.faults = Faults(Problems(self.clock.monotonic), self.clock.monotonic)
+        # Otherwise an unexpected exception in a turn fails the test.
+        self.survives_faults = False
         self.window_bytes = window_bytes
         # By request id. A request that is answered later, such as a wait, appears then.
         self.replies = {}
@@ -90,7 +107,9 @@ class Harness:
     def restart(self):
         """Forget everything that is not in Postgres."""
         self.leader = self.run(
-            Leader.recover(self.connection, "a", self.clock, self._random, self.window_bytes)
+            Leader.recover(
+                self.connection, "a", self.clock, self._random, self.window_bytes, self.faults
+            )
         )
         self.memory = self.leader.shard
         self.caller = Caller(router=True)
@@ -109,12 +128,21 @@ class Harness:
         """Run these requests in one turn. Returns their replies, None for those still to come."""
         for request in asked:
             request.id = next(self._ids)
-        self.run(self.leader.take_turn(list(map(self.command_for, asked))))
+        failed = False
+        try:
+            self.run(self.leader.take_turn(list(map(self.command_for, asked))))
+        except TurnFailed:
+            if not self.survives_faults:
+                raise
+            failed = True
+        assert self.survives_faults or "error" not in self.faults.problems.by_kind()
         while self.caller.sendable.is_set():
             frame = self.next_frame()
             self.hints.update({hint.queue: hint for hint in frame.hints})
             self.replies.update({reply.id: reply for reply in frame.replies})
             self.ended_tokens += frame.ended_tokens
+        if failed:
+            self.restart()
         return [self.replies.pop(request.id, None) for request in asked]
 
     def command_for(self, request):

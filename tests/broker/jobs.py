@@ -47,13 +47,18 @@ class Alone:
     def _take_turn(self, command):
         self._turns.append(asyncio.create_task(self._shard.leader.take_turn([command])))
 
-    def run_once(self, job):
-        """Raises what a turn raised, which would have ended the broker."""
+    def run_once(self, job, *, tolerating=False):
+        """Raises what a turn raised, unless `tolerating` it as a broker would."""
 
         async def run():
-            try:
-                await asyncio.wait_for(job.run_once(), 30)
-            finally:
-                await asyncio.gather(*self._turns)
+            passing = asyncio.create_task(asyncio.wait_for(job.run_once(), 30))
+            while not passing.done():
+                await asyncio.wait([passing], timeout=0.05)
+                if tolerating and self._shard.faults.damaged:
+                    passing.cancel()
+            await asyncio.gather(passing, *self._turns, return_exceptions=tolerating)
 
         self._shard.run(run())
+        if tolerating:
+            self._shard.restart()
+            self._shard.turn()

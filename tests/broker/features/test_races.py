@@ -140,3 +140,23 @@ def test_a_breaker_that_is_turned_off_and_on_starts_closed(shard):
     shard.ask(turn_off)
     shard.configure(breaker={"min_attempts": 1})
     assert not phase_after(3)
+
+
+def test_an_operation_that_is_stopped_during_a_batch_counts_that_batch(shard):
+    shard.fill(600)
+    start_operation(shard, "DELETE")
+    peers = Alone(shard)
+
+    async def scatter_then_stop(*arguments, scatter=peers.scatter, **options):
+        outcomes = await scatter(*arguments, **options)
+        await peers.ask_all(Request(subjects=[OPERATION], stop_operation={}))
+        return outcomes
+
+    peers.scatter = scatter_then_stop
+    peers.run_once(BulkRunner(shard.leader, peers))
+    stopped = OperationRecord.FromString(
+        shard.ask(Request(subjects=[OPERATION], get={})).task.payload
+    )
+    assert stopped.operation.state == admin.OPERATION_STATE_STOPPED
+    assert stopped.operation.HasField("finish_time")
+    assert stopped.operation.changed == 600 - shard.stored() == 250

@@ -1,6 +1,7 @@
 """The journal: leases, counts and the id counter, as one entry for each turn."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from shardq_broker.core.leases import Lease, in_batches
 from shardq_broker.core.queues import QueueState
@@ -15,35 +16,44 @@ def changes(shard: Shard) -> bytes:
 
 
 def snapshot(shard: Shard) -> bytes:
-    return _entry(shard, shard.leases.by_identity.values(), [], shard.queues.values())
+    filled = [queue for queue in shard.queues.values() if any(queue.counts.values())]
+    return _entry(shard, shard.leases.by_identity.values(), [], filled)
 
 
-def replay(shard: Shard, entries: Iterable[bytes]) -> list[LeaseBatch]:
-    """Restore the counts and the counter. Returns the open leases, whose rows must be read."""
-    open_leases: dict[bytes, tuple[bytes, int, int]] = {}
+class Replayed(NamedTuple):
+    # Each open lease's token and the batch that it was last in.
+    leases: list[tuple[bytes, LeaseBatch]]
+    counts: dict[str, Mapping[int, int]]
+    last: JournalEntry
+
+
+def replay(entries: Iterable[bytes]) -> Replayed:
+    leases: dict[bytes, tuple[bytes, LeaseBatch]] = {}
+    counts: dict[str, Mapping[int, int]] = {}
+    entry = JournalEntry()
     for data in entries:
         entry = JournalEntry.FromString(data)
         for batch in entry.leases:
             for token in batch.tokens:
-                open_leases[token[-NONCE_BYTES:]] = token, batch.expires_at, batch.length
+                leases[token[-NONCE_BYTES:]] = token, batch
         for nonce in entry.ended_nonces:
-            open_leases.pop(nonce, None)
-        for counts in entry.counts:
-            queue = shard.queue(counts.queue)
-            queue.counts.clear()
-            queue.counts.update(counts.rows_by_lane)
-        shard.last_serial = entry.last_serial
-    return [
-        LeaseBatch(tokens=[token], expires_at=expires_at, length=length)
-        for token, expires_at, length in open_leases.values()
-    ]
+            leases.pop(nonce, None)
+        for each in entry.counts:
+            counts[each.queue] = each.rows_by_lane
+    return Replayed(list(leases.values()), counts, entry)
 
 
 def _entry(
     shard: Shard, leases: Iterable[Lease], ended: list[bytes], queues: Iterable[QueueState]
 ) -> bytes:
     entry = JournalEntry(
-        leases=in_batches(leases), ended_nonces=ended, last_serial=shard.last_serial
+        leases=in_batches(leases),
+        ended_nonces=ended,
+        last_serial=shard.last_serial,
+        now=shard.now,
+        cluster_level=shard.cluster_level,
+        unverified_from=shard.unverified_from,
+        verified_storage_id=shard.verified_storage_id,
     )
     for queue in queues:
         counts = {lane: count for lane, count in queue.counts.items() if count}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
 from shardq_broker.core.rows import NEVER, Row
 from shardq_cluster.v1.records_pb2 import LeaseBatch
@@ -21,6 +22,9 @@ class Lease:
     ended_tokens: list[bytes] | None = None
     # Granted to test whether the breaker can close. Its failure is not the task's fault.
     probe: bool = False
+    started_at: int = 0
+    worker: str = ""
+    progress: bytes = b""
 
 
 class Leases:
@@ -65,9 +69,24 @@ class Leases:
         return list(found.values())[:limit]
 
 
+_SHARED = ("expires_at", "length", "started_at", "worker", "progress")
+
+
 def in_batches(leases: Iterable[Lease]) -> Iterator[LeaseBatch]:
-    tokens: defaultdict[tuple[int, int], list[bytes]] = defaultdict(list)
-    for timing, same in groupby(leases, attrgetter("expires_at", "length")):
-        tokens[timing] += [lease.token for lease in same]
-    for (expires_at, length), batch in tokens.items():
-        yield LeaseBatch(tokens=batch, expires_at=expires_at, length=length)
+    tokens: defaultdict[tuple[Any, ...], list[bytes]] = defaultdict(list)
+    for shared, same in groupby(leases, attrgetter(*_SHARED)):
+        tokens[shared] += [lease.token for lease in same]
+    for shared, batch in tokens.items():
+        yield LeaseBatch(tokens=batch, **dict(zip(_SHARED, shared, strict=True)))
+
+
+def reopened(row: Row, token: bytes, batch: LeaseBatch, not_before: int) -> Lease:
+    return Lease(
+        row,
+        token,
+        max(batch.expires_at, not_before),
+        batch.length,
+        started_at=batch.started_at,
+        worker=batch.worker,
+        progress=batch.progress,
+    )

@@ -44,6 +44,10 @@ class Policy:
     max_leased: int
     max_pending: int
     breaker: BreakerPolicy | None
+    # Each pattern's literal parts, between its stars.
+    topics: tuple[tuple[str, ...], ...]
+    # The stored settings could not be used, so these stand in for them.
+    unreadable: bool = False
 
     @staticmethod
     def of(chosen: Queue) -> "Policy":
@@ -70,6 +74,7 @@ class Policy:
             max_leased=queue.max_leased,
             max_pending=queue.max_pending,
             breaker=breaker_policy if queue.HasField("breaker") else None,
+            topics=tuple(tuple(pattern.split("*")) for pattern in queue.topics),
         )
 
     @property

@@ -1,11 +1,11 @@
 """What a shard knows about one queue."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shardq.v1.admin_service_pb2 import Queue
-from shardq_broker.core.policy import Policy, initial_policy
-from shardq_broker.core.rows import DEMOTED, END, WAITING, Row
+from shardq_broker.core.policy import DEFAULT_POLICY, Policy, initial_policy
+from shardq_broker.core.rows import DEMOTED, END, NEVER, WAITING, Row
 from shardq_broker.core.windows import Budget, Window
 from shardq_broker.features.limits.borrowing import Borrowing
 from shardq_broker.features.limits.lending import Lender
@@ -29,6 +29,8 @@ class Totals:
 class QueueState:
     def __init__(self, name: str, budget: Budget) -> None:
         self.name = name
+        # False while it is only consumed from, which leaves no trace in Postgres.
+        self.stored = False
         self.settings = QueueSettings(queue=Queue(name=name))
         self.policy = initial_policy(name)
         self.limits = Borrowing(self.policy)
@@ -54,8 +56,21 @@ class QueueState:
         self.limits.configure(self.policy)
         self.forget_windows()
 
+    def fall_back(self) -> None:
+        """For unusable settings: deliver and delete nothing until others replace them."""
+        self.policy = replace(DEFAULT_POLICY, paused=True, retention=NEVER, unreadable=True)
+
     def pending(self) -> int:
         return sum([count for lane, count in self.counts.items() if lane <= WAITING]) - self.leased
+
+    def live_lanes(self) -> list[int]:
+        """The lanes that have pending or leased tasks."""
+        return [lane for lane, count in self.counts.items() if count and lane <= WAITING]
+
+    def is_unused(self) -> bool:
+        """Whether nothing is lost if it is dropped from memory."""
+        exists = self.stored and not self.settings.deleted
+        return not (exists or self.wanted or any(self.counts.values()))
 
     def forget_windows(self) -> None:
         for window in (*self.windows.values(), *self.fresh.values()):

@@ -6,7 +6,7 @@ from typing import TypeVar
 from google.protobuf.message import Message
 
 from shardq.v1.task_pb2 import NewTask
-from shardq_broker.core.rows import PARKED, Row
+from shardq_broker.core.rows import PARKED, Row, blaming
 from shardq_broker.core.runs import make_pending, new_run
 from shardq_broker.core.shard import Shard
 from shardq_cluster.format.identity import NONCE_BYTES, names_of
@@ -19,7 +19,8 @@ def content_of(row: Row | None, kind: type[M]) -> M:
     if row is None:
         return kind()
     assert row.payload is not None, "the payload is not loaded"
-    return kind.FromString(row.payload)
+    with blaming(row):
+        return kind.FromString(row.payload)
 
 
 def new_record(shard: Shard, identity: bytes, content: Message, due_at: int) -> Row:

@@ -1,10 +1,15 @@
 """A task's row. Lanes, flags and the form of ids are part of the stored format."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Annotated, get_args, get_origin
 
+from google.protobuf.message import DecodeError
+
 from shardq.limits import MAX_PRIORITY
+from shardq_cluster.format.times import SECOND
 from shardq_cluster.v1.records_pb2 import Details
 
 # Lanes below WAITING can be delivered from: one for each priority, highest first, then the same
@@ -31,6 +36,9 @@ DEAD_REASON_SHIFT = 8
 QUEUE_ATTEMPTS = -1
 # The low bits of an id are its slot, which makes ids unique across shards.
 SLOT_BITS = 12
+_SERIALS_BEGIN = 1_767_225_600 * SECOND  # 2026-01-01
+# Peers hear of the last serial rounded up by this, so that they seldom need to be told.
+SERIAL_ROUNDING = (1 << 20) - 1
 # A body up to this size is read with its row; a larger one only when it is needed.
 INLINE_BYTES = 2048
 
@@ -40,6 +48,25 @@ ID_BYTES = 8
 ID_MASK = (1 << ID_BITS) - 1
 NEVER = 1 << 62
 END = NEVER << ID_BITS
+
+
+class DamagedRow(Exception):
+    """The rules cannot handle this stored row, so it must be set aside."""
+
+    def __init__(self, row: "Row", cause: Exception) -> None:
+        super().__init__(f"{type(cause).__name__}: {cause}"[:300])
+        self.identity = row.identity
+
+
+@contextmanager
+def blaming(row: "Row") -> Iterator[None]:
+    """For rules that nobody asked for, such as timers: their failure is the row's."""
+    try:
+        yield
+    except DamagedRow:
+        raise
+    except Exception as error:
+        raise DamagedRow(row, error) from error
 
 
 @dataclass(slots=True)
@@ -81,7 +108,10 @@ class Row:
 
     def read_details(self) -> Details:
         assert self.details is not None, "details are not loaded"
-        return Details.FromString(self.details)
+        try:
+            return Details.FromString(self.details)
+        except DecodeError as error:
+            raise DamagedRow(self, error) from error
 
     def write_details(self, details: Details) -> None:
         assert self.details is not None, "details are not loaded"
@@ -100,3 +130,9 @@ _values_of = attrgetter(*[each.name for each in fields(Row)])
 COLUMNS: dict[str, str] = {
     each.name: get_args(each.type)[1] for each in fields(Row) if get_origin(each.type) is Annotated
 }
+
+
+def first_serial_at(now: int) -> int:
+    """Above every serial that any shard can have issued by this time, since none issues 2^19 in a
+    second. So ids that start here are new even in a restored database."""
+    return min(max(now - _SERIALS_BEGIN, 0) * 2**19 // SECOND, 2**50)

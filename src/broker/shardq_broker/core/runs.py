@@ -1,6 +1,6 @@
 """How a run of a task begins, waits and ends. The other rules are built from these."""
 
-from shardq.limits import MAX_PRIORITY
+from shardq.limits import MAX_PAYLOAD_BYTES, MAX_PRIORITY, MAX_RESPONSE_BYTES
 from shardq.v1.task_pb2 import DEAD_REASON_EXPIRED, NewTask, RunAgain, Task
 from shardq.v1.task_service_pb2 import RescheduleRequest
 from shardq_broker.core.rows import (
@@ -9,6 +9,7 @@ from shardq_broker.core.rows import (
     DEMOTED,
     HAS_SUCCESSOR,
     LAPSED,
+    OF_LARGE_CHAIN,
     QUEUE_ATTEMPTS,
     STARTED,
     STEP,
@@ -20,6 +21,9 @@ from shardq_broker.core.shard import Shard
 from shardq_cluster.format.identity import group_length_of
 from shardq_cluster.format.times import LAST_INSTANT, micros
 from shardq_cluster.v1.records_pb2 import Details
+
+# Names, headers and errors, and the response's own framing.
+_OTHER_FIELDS_BYTES = 64 << 10
 
 
 def later(now: int, delay: int) -> int:
@@ -67,6 +71,17 @@ def new_run(shard: Shard, identity: bytes, task: NewTask, due_at: int, topic: st
     )
 
 
+def fits_delivery(row: Row, payload_bytes: int) -> bool:
+    """Whether the task, with such a payload and the largest signal, fits into a response.
+
+    Only the results that a chain's step carries can make it too large.
+    """
+    if not row.flags & OF_LARGE_CHAIN:
+        return True
+    results = row.read_details().shown.chain.ByteSize()
+    return results + payload_bytes + MAX_PAYLOAD_BYTES + _OTHER_FIELDS_BYTES <= MAX_RESPONSE_BYTES
+
+
 def replace_run(shard: Shard, before: Row | None, row: Row) -> None:
     if before:
         row.completed_by = before.completed_by
@@ -94,6 +109,7 @@ def start_over(shard: Shard, row: Row, due_at: int) -> None:
     details = row.read_details()
     for name in ("last_error", "result", "result_headers", "signal"):
         details.shown.ClearField(name)
+    details.ClearField("history")
     row.write_details(details)
     make_pending(shard, row, due_at)
 

@@ -3,6 +3,7 @@
 Only the `bulk` modules of enqueue and settle change rows in another way.
 """
 
+from collections import deque
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from random import Random
@@ -55,9 +56,20 @@ class Shard:
         self.now = 0
         self.work = WorkingSet()
         self.queues: dict[str, QueueState] = {}
+        # The version of each deleted queue's settings, so that older ones cannot bring it back.
+        self.deleted_queues: dict[str, int] = {}
         self.leases = Leases()
         self.budget = Budget(window_bytes)
         self.last_serial = 0
+        # Rises with every change to rows, leases or settings.
+        self.changes = 0
+        # The level that every shard is known to have reached.
+        self.cluster_level = 1
+        # This database may be a restored one until peers have confirmed our slots. The rows made
+        # meanwhile are those from this serial on; 0 once the slots are confirmed.
+        self.unverified_from = 0
+        self.storage_id = self.verified_storage_id = 0
+        self.first_serial_of_term = 0
         self.settings_digest = 0
         # Queues that may refuse a task: they have a quota, or are being deleted.
         self.gated_queues: dict[str, QueueState] = {}
@@ -69,20 +81,40 @@ class Shard:
         # No alarm is set before this position.
         self.next_alarm = 0
         self.next_sweep = 0
+        # The lanes that the sweep has yet to visit, and when it next looks for more.
+        self.sweep_backlog: deque[tuple[QueueState, int]] = deque()
+        self.next_sweep_search = 0
         # Deliveries and sweeps wait until the settings have been compared with the peers'.
         self.settings_unverified_until = 0
 
-    def queue(self, name: str) -> QueueState:
-        """A queue exists from its first use."""
+    def queue(self, name: str, *, store: bool = True) -> QueueState:
+        """A queue exists from its first use. Consuming alone does not `store` it."""
         queue = self.queues.get(name)
         if queue is None:
             queue = self.queues[name] = QueueState(name, self.budget)
+            if version := self.deleted_queues.pop(name, 0):
+                queue.settings.version, queue.settings.deleted = version, True
+                queue.stored = True
+            self.work.hints_dirty.add(queue)
+        if store and not queue.stored:
+            queue.stored = True
             self.work.settings_dirty.add(queue)
         return queue
 
+    def drop_if_unused(self, queue: QueueState) -> None:
+        """Call after the commit."""
+        if queue.is_unused() and self.queues.get(queue.name) is queue:
+            del self.queues[queue.name]
+            self.borrowing.discard(queue)
+            if queue.settings.deleted:
+                self.deleted_queues[queue.name] = queue.settings.version
+
     def configure(self, settings: QueueSettings) -> None:
+        if 0 < settings.version <= self.deleted_queues.get(settings.queue.name, 0):
+            return
         queue = self.queue(settings.queue.name)
         if settings.version > queue.settings.version:
+            self.changes += 1
             self.settings_digest ^= _digest(queue.settings) ^ _digest(settings)
             queue.configure(settings)
             self.routes.clear()
@@ -119,6 +151,7 @@ class Shard:
         assert row
         identity, work = row.identity, self.work
         queue = self.queues.get(row.queue) or self.queue(row.queue)
+        self.changes += 1
         work.rows[identity] = after
         work.stored.setdefault(identity, before)
         work.counts_dirty.add(queue)
@@ -165,17 +198,20 @@ class Shard:
 
     def open_leases(self, leases: list[Lease]) -> None:
         """The leases must all be of one queue, and expire at the same time."""
+        self.changes += 1
         self.leases.add(leases)
         self.queues[leases[0].row.queue].leased += len(leases)
         self.work.leases += leases
 
     def renew_lease(self, lease: Lease, expires_at: int) -> None:
+        self.changes += 1
         self.leases.remove([lease])
         lease.expires_at = expires_at
         self.leases.add([lease])
         self.work.leases.append(lease)
 
     def end_lease(self, lease: Lease) -> None:
+        self.changes += 1
         self.leases.remove([lease])
         self.queues[lease.row.queue].leased -= 1
         self.work.ended_nonces.append(lease.token[-NONCE_BYTES:])
@@ -195,7 +231,8 @@ class Shard:
 
     def forget_positions(self) -> None:
         """Call when slots come or go: windows, alarms and sweeps must read from the start."""
-        self.next_alarm = 0
+        self.next_alarm = self.next_sweep_search = 0
+        self.sweep_backlog.clear()
         for queue in self.queues.values():
             queue.forget_windows()
             queue.swept_to.clear()
@@ -203,5 +240,8 @@ class Shard:
 
 
 def _digest(settings: QueueSettings) -> int:
+    """0 for default settings, so that shards agree whether or not they keep a deleted queue."""
+    if not settings.deleting and len(settings.queue.ListFields()) <= 1:
+        return 0
     text = f"{settings.queue.name} {settings.version}".encode()
-    return int.from_bytes(blake2b(text, digest_size=8).digest()) if settings.version else 0
+    return int.from_bytes(blake2b(text, digest_size=8).digest())

@@ -39,6 +39,8 @@ class SlotTable:
         # A byte for each slot. A slot that is leaving is owned but not served.
         self.owned = bytearray(SLOT_COUNT)
         self.served = bytearray(SLOT_COUNT)
+        # Owned by our records, which may be an old backup's. These are not served.
+        self.withheld: set[int] = set()
         self.version = 0
         self.record(recorded)
 
@@ -47,7 +49,12 @@ class SlotTable:
         for slot in slots:
             self.slots[slot.number] = slot
             self.owned[slot.number] = slot.owner == self.shard
-            self.served[slot.number] = slot.owner == self.shard and slot.phase != Phase.LEAVING
+            paused = slot.phase == Phase.LEAVING or slot.number in self.withheld
+            self.served[slot.number] = slot.owner == self.shard and not paused
+
+    def withhold(self, numbers: set[int]) -> None:
+        changed, self.withheld = self.withheld ^ numbers, numbers
+        self.record([self.slots[number] for number in changed])
 
     def serves(self, identity: bytes) -> bool:
         return bool(self.served[identity[0] << 8 | identity[1]])

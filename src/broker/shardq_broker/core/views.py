@@ -46,6 +46,8 @@ def describe(shard: Shard, row: Row) -> api.Task:
     _, group, key = names_of(row.identity)
     task = api.Task(key=key, group=group, payload=row.payload or b"", id=str(row.id))
     _fill(task, row, state_of(shard, row), lease.expires_at if lease else 0)
+    if lease:
+        task.worker, task.progress = lease.worker, lease.progress
     if row.lane >= DONE:
         task.finish_time.CopyFrom(timestamp(row.ready_at))
     return task
@@ -67,7 +69,9 @@ def _fill(task: api.Task, row: Row, state: int, lease_expiry: int) -> None:
         )
     )
     if row.details:
-        task.MergeFrom(row.read_details().shown)
+        details = row.read_details()
+        task.MergeFrom(details.shown)
+        task.history.extend(details.history)
 
 
 @lru_cache(maxsize=64)

@@ -3,15 +3,19 @@
 import asyncio
 from collections import deque
 
-from shardq_cluster.v1.link_pb2 import ConnectResponse, Hint, Reply, Status
+from shardq.limits import LEVEL
+from shardq_cluster.v1.link_pb2 import ConnectResponse, Consumers, Hint, Reply, Status
 
 _FRAME_BYTES = 8 << 20
 _BACKLOG_BYTES = 64 << 20
 
 
 class Caller:
-    def __init__(self, *, router: bool) -> None:
+    def __init__(self, *, router: bool, level: int = LEVEL) -> None:
         self.router = router
+        self.level = level
+        # A router's open Pull and Subscribe calls.
+        self.consumers = Consumers()
         self.connected = True
         self.sendable = asyncio.Event()
         # Its requests are not read while this is clear.

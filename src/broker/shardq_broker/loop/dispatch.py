@@ -11,13 +11,16 @@ from shardq_broker.features.forwarding import commands as forwarding
 from shardq_broker.features.limits import commands as limits
 from shardq_broker.features.moves import commands as moves
 from shardq_broker.features.operations import commands as operations
+from shardq_broker.features.restores import commands as restores
 from shardq_broker.features.schedules import commands as schedules
 from shardq_broker.features.settings import commands as settings
+from shardq_broker.features.time_steps import commands as time_steps
 from shardq_broker.features.topics import commands as topics
 from shardq_broker.loop.caller import Caller
 from shardq_broker.loop.leader import Leader
 from shardq_broker.loop.turn import Call, Command, Stage, Turn
 from shardq_broker.reports import handlers as reports
+from shardq_broker.reports import workers
 from shardq_broker.store.listings import Readers
 from shardq_broker.tasks.delivery import commands as delivery
 from shardq_broker.tasks.edit import commands as edit
@@ -48,7 +51,7 @@ class _InTurn:
     tasks: int = 0
 
 
-_ROUTES: dict[str, _InTurn | Callable[[Leader, Readers, Request], Awaitable[Reply]]] = {
+_ROUTES: dict[str, _InTurn | Callable[[Leader, Readers, Call], Awaitable[Reply]]] = {
     "enqueue": _InTurn(enqueue.enqueue_batch, bulk=True),
     "want": _InTurn(delivery.want, Stage.OPEN),
     "take": _InTurn(delivery.take, Stage.TAKE),
@@ -78,6 +81,10 @@ _ROUTES: dict[str, _InTurn | Callable[[Leader, Readers, Request], Awaitable[Repl
     "abort_chain": _InTurn(chains.abort, tasks=_CHAIN_CALL_TASKS),
     "retry_chain": _InTurn(chains.retry, tasks=_CHAIN_CALL_TASKS),
     "move": _InTurn(moves.receive, Stage.ALONE),
+    "adopt_rows": _InTurn(restores.adopt, bulk=True),
+    "advance_clock": _InTurn(time_steps.advance, Stage.ALONE),
+    "consumers": workers.note_consumers,
+    "list_workers": workers.list_workers,
     "count_tasks": reports.count_tasks,
     "read_queues": reports.read_queues,
     "list_tasks": reports.list_tasks,
@@ -86,10 +93,10 @@ _ROUTES: dict[str, _InTurn | Callable[[Leader, Readers, Request], Awaitable[Repl
 
 
 def dispatch(request: Request, caller: Caller, topology: Topology) -> Command | Report:
+    call = Call(request, request.subjects[:], caller, topology)
     route = _ROUTES.get(request.WhichOneof("operation") or "", _unknown)
     if not isinstance(route, _InTurn):
-        return lambda leader, readers: route(leader, readers, request)
-    call = Call(request, request.subjects[:], caller, topology)
+        return lambda leader, readers: route(leader, readers, call)
     take = request.take if route.stage is Stage.TAKE else None
     return Command(
         run=lambda turn: route.handler(turn, call),
@@ -103,6 +110,6 @@ def dispatch(request: Request, caller: Caller, topology: Topology) -> Command | 
     )
 
 
-async def _unknown(leader: Leader, readers: Readers, request: Request) -> Reply:
+async def _unknown(leader: Leader, readers: Readers, call: Call) -> Reply:
     message = f"shard {leader.shard.slots.shard} runs an older shardq, which lacks this call"
     return ApiError(StatusCode.UNIMPLEMENTED, message).as_reply()

@@ -30,10 +30,10 @@ class Inbox:
         self._account(command.tasks, command.size)
         self.arrived.set()
 
-    def next_turn(self) -> list[Command]:
+    def next_turn(self, *, single: bool = False) -> list[Command]:
         """Urgent and bulk commands each have an allowance, so neither starves the other."""
-        if self._urgent and self._urgent[0].stage is Stage.ALONE:
-            commands = [self._urgent.popleft()]
+        if (single and self) or (self._urgent and self._urgent[0].stage is Stage.ALONE):
+            commands = [(self._urgent or self._bulk).popleft()]
         else:
             commands = _first_of(self._urgent) + _first_of(self._bulk)
         self._account(-sum(each.tasks for each in commands), -sum(each.size for each in commands))

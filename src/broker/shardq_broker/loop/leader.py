@@ -6,22 +6,23 @@ from random import Random, SystemRandom
 from typing import TypeVar
 
 from shardq_broker.core.clock import Clock
-from shardq_broker.core.rows import ID_BITS, NEVER
 from shardq_broker.core.shard import WINDOW_BYTES, Shard, WorkingSet
 from shardq_broker.core.slots import SlotTable
+from shardq_broker.features.time_steps.commands import follow_step, rewind
 from shardq_broker.loop.caller import Caller
-from shardq_broker.loop.cascade import cascade
+from shardq_broker.loop.decision import Decision
+from shardq_broker.loop.faults import Faults, TurnFailed
 from shardq_broker.loop.inbox import Inbox
+from shardq_broker.loop.problems import Problems
 from shardq_broker.loop.recovery import recover
-from shardq_broker.loop.timers import fire_timers
+from shardq_broker.loop.timers import ALARMS, LAPSES, SWEEP, Timer
 from shardq_broker.loop.turn import Command, Stage, Turn
 from shardq_broker.loop.watchers import Watchers
 from shardq_broker.metrics.events import TURN_PHASES
-from shardq_broker.store import reads, schema
-from shardq_broker.store.session import Connection, drop_connection, fetch
+from shardq_broker.store import reads, schema, timeline
+from shardq_broker.store.session import Connection, drop_connection, fetch, is_outage
 from shardq_broker.store.writes import Writer
-from shardq_broker.tasks.delivery.loads import refill_for
-from shardq_cluster.errors import ApiError, Unreachable
+from shardq_cluster.errors import Unreachable
 from shardq_cluster.format.times import SECOND
 from shardq_cluster.link.shard_client import raise_error
 from shardq_cluster.telemetry.instruments import Stopwatch
@@ -36,9 +37,13 @@ _STUCK_SECONDS = 30
 
 
 class Leader:
-    def __init__(self, connection: Connection, shard: Shard, writer: Writer, clock: Clock) -> None:
+    def __init__(
+        self, connection: Connection, shard: Shard, writer: Writer, clock: Clock, faults: Faults
+    ) -> None:
         self.shard = shard
         self.clock = clock
+        self.faults = faults
+        self.problems = faults.problems
         self.inbox = Inbox()
         self.watchers = Watchers(shard)
         self.after_turn: Callable[[], None] = lambda: None
@@ -49,6 +54,8 @@ class Leader:
         self._connection = connection
         self._writer = writer
         self._closed = False
+        # Rows may carry times up to this one, from an earlier term's clock.
+        self._stamped_until = 0
         self._written_at = self.clock.monotonic()
 
     @staticmethod
@@ -58,13 +65,16 @@ class Leader:
         clock: Clock,
         random: Random | None = None,
         window_bytes: int = WINDOW_BYTES,
+        faults: Faults | None = None,
     ) -> "Leader":
         slots = SlotTable(name, await schema.read_slots(connection))
         shard = Shard(slots, random or SystemRandom(), window_bytes)
-        shard.now = clock.now()
         entries = await reads.journal_entries(connection)
-        await recover(shard, connection, [entry for _, entry in entries])
-        return Leader(connection, shard, Writer(connection, entries), clock)
+        last_turn_at = await recover(shard, connection, [entry for _, entry in entries], clock)
+        faults = faults or Faults(Problems(clock.monotonic), clock.monotonic)
+        leader = Leader(connection, shard, Writer(connection, entries), clock, faults)
+        leader._stamped_until = last_turn_at
+        return leader
 
     def submit(self, command: Command) -> None:
         if self._closed:
@@ -133,7 +143,7 @@ class Leader:
                     await asyncio.sleep(0)
                 watchdog = loop.call_later(_STUCK_SECONDS, drop_connection, self._connection)
                 try:
-                    await self.take_turn(self.inbox.next_turn())
+                    await self.take_turn(self._next_commands())
                 finally:
                     watchdog.cancel()
         finally:
@@ -147,17 +157,22 @@ class Leader:
         self._closed = True
         self.inbox.arrived.set()
 
+    def _next_commands(self) -> list[Command]:
+        if not self.faults.single_turns:
+            return self.inbox.next_turn()
+        self.faults.single_turns -= bool(self.inbox)
+        return self.inbox.next_turn(single=True)
+
     async def take_turn(self, commands: list[Command]) -> None:
         """Load, decide, write, and only then answer."""
         shard = self.shard
-        shard.now = self.clock.now()
-        turn = Turn(shard, self._connection, self.watchers)
+        turn = Turn(shard, self._connection, self.watchers, self.clock)
+        decision = Decision(turn, commands, self.faults)
         self.in_turn, writing = True, False
         watch = Stopwatch(TURN_PHASES)
         try:
-            if self.clock.monotonic() - self._written_at > _OUTAGE_SECONDS:
-                shard.give_grace()
-            replies = await self._decide(turn, commands, watch)
+            await self._keep_time(turn)
+            await decision.make(self._timers(), watch)
             watch.lap("decide")
             if self._must_write(turn):
                 writing = True
@@ -166,12 +181,14 @@ class Leader:
                 if turn.in_transaction:
                     await fetch(self._connection, "COMMIT")
                 watch.lap("write")
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, Exception) and not is_outage(error):
+                decision.fail(error)
+                raise TurnFailed from error
             for command in commands:
                 command.respond(Reply(in_doubt=writing, again=not writing))
             raise
-        for command, reply in replies:
-            command.respond(reply)
+        decision.answer()
         shard.trim_windows()
         shard.now = self.clock.now()
         self.watchers.announce()
@@ -181,54 +198,36 @@ class Leader:
         self.after_turn()
         watch.lap("answer")
 
-    async def _decide(
-        self, turn: Turn, commands: list[Command], watch: Stopwatch
-    ) -> list[tuple[Command, Reply]]:
-        replies = []
+    async def _keep_time(self, turn: Turn) -> None:
+        shard, clock, step = self.shard, self.clock, 0
+        if clock.is_check_due():
+            asked_at = clock.monotonic()
+            step = clock.check(await timeline.postgres_time(self._connection), asked_at)
+            self.problems.report("clock", clock.problem)
+        shard.now = clock.now()
+        if step:
+            await follow_step(turn, step)
+        if self._stamped_until > shard.now:
+            await rewind(turn, self._stamped_until)
+        self._stamped_until = 0
+        if clock.monotonic() - self._written_at > _OUTAGE_SECONDS:
+            shard.give_grace()
 
-        async def run(stage: Stage) -> None:
-            for command in commands:
-                if command.stage is stage:
-                    try:
-                        reply = await command.run(turn)
-                    except ApiError as refusal:
-                        reply = refusal.as_reply()
-                    if reply is not None:
-                        replies.append((command, reply))
-
-        if commands and commands[0].stage is Stage.ALONE:
-            await run(Stage.ALONE)
-            return replies
-        await run(Stage.OPEN)
-        await refill_for(turn, [command.take for command in commands if command.take])
-        await fire_timers(turn, lapses=self.reachable)
-        await turn.load([identity for command in commands for identity in command.identities])
-        watch.lap("load")
-        await run(Stage.CHANGE)
-        await cascade(turn)
-        await run(Stage.TAKE)
-        await turn.load_bodies(list(turn.shard.work.awaited.values()), payloads=True)
-        return replies
+    def _timers(self) -> list[Timer]:
+        timers = [SWEEP, ALARMS, LAPSES] if self.reachable else [SWEEP, ALARMS]
+        return [timer for timer in timers if not self.faults.is_suspended(timer.name)]
 
     def _must_write(self, turn: Turn) -> bool:
         work = self.shard.work
-        changed = (
-            work.stored
-            or work.leases
-            or work.ended_nonces
-            or work.settings_dirty
-            or work.counts_dirty
-        )
+        changed = work.stored or work.leases or work.ended_nonces
+        counted = work.settings_dirty or work.counts_dirty
         beat = self.clock.monotonic() - self._written_at >= _HEARTBEAT_SECONDS
-        return bool(changed) or beat or turn.must_commit or turn.in_transaction
+        return bool(changed or counted) or beat or turn.must_commit or turn.in_transaction
 
     def _idle_seconds(self) -> float:
-        shard = self.shard
-        next_event = min(
-            shard.next_alarm >> ID_BITS,
-            shard.leases.next_expiry() if self.reachable else NEVER,
-            shard.next_sweep,
-            self.watchers.next_change(),
-        )
+        if self.faults.damaged:
+            return 0
+        due = [timer.due_at(self.shard) for timer in self._timers()]
+        next_event = min([*due, self.watchers.next_change()])
         until_beat = self._written_at + _HEARTBEAT_SECONDS - self.clock.monotonic()
         return max(min((next_event - self.clock.now()) / SECOND, until_beat), 0)

@@ -1,7 +1,10 @@
 """Lets a job take the records of an internal queue as they fall due."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
+from google.protobuf.message import Message
+
+from shardq_broker.core.records import content_of
 from shardq_broker.core.rows import DEMOTED
 from shardq_broker.loop.caller import Caller
 from shardq_broker.loop.leader import Leader
@@ -10,24 +13,27 @@ from shardq_broker.tasks.delivery.commands import lease_tasks
 from shardq_broker.tasks.delivery.loads import read_lane_fronts
 from shardq_cluster.v1.link_pb2 import ConnectResponse, Take
 
+M = TypeVar("M", bound=Message)
 
-class LeasedRecord(NamedTuple):
+
+class LeasedRecord(NamedTuple, Generic[M]):
     token: bytes
     identity: bytes
     id: int
-    content: bytes
+    content: M
 
 
-class RecordConsumer:
-    def __init__(self, leader: Leader, queue: str, at_once: int) -> None:
+class RecordConsumer(Generic[M]):
+    def __init__(self, leader: Leader, queue: str, kind: type[M], at_once: int) -> None:
         self._leader = leader
+        self._kind = kind
         self._take = Take(
             queue=queue, rank=DEMOTED - 1, count=at_once, max_bytes=4 << 20, at_least_one=True
         )
         self._caller = Caller(router=False)
         self._wanted = False
 
-    async def next_records(self) -> list[LeasedRecord]:
+    async def next_records(self) -> list[LeasedRecord[M]]:
         """Waits until some are due. One whose lease the job does not end comes again."""
         if not self._wanted:
             await self._leader.perform(self._want, Stage.OPEN)
@@ -44,9 +50,11 @@ class RecordConsumer:
     async def _want(self, turn: Turn) -> None:
         await read_lane_fronts(turn, [turn.watchers.want(self._caller, self._take.queue)])
 
-    async def _lease(self, turn: Turn) -> list[LeasedRecord]:
+    async def _lease(self, turn: Turn) -> list[LeasedRecord[M]]:
         leases = await lease_tasks(turn, self._take, None)
         return [
-            LeasedRecord(each.token, each.row.identity, each.row.id, each.row.payload or b"")
+            LeasedRecord(
+                each.token, each.row.identity, each.row.id, content_of(each.row, self._kind)
+            )
             for each in leases
         ]

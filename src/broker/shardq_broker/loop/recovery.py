@@ -1,30 +1,76 @@
 """Rebuilding a shard's memory. The cost follows its open leases and queues, not its tasks."""
 
-from collections.abc import Iterable
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from shardq_broker.core import journal
-from shardq_broker.core.leases import Lease
+from shardq_broker.core.clock import Clock
+from shardq_broker.core.journal import Replayed
+from shardq_broker.core.leases import reopened
+from shardq_broker.core.rows import first_serial_at
 from shardq_broker.core.shard import GRACE, Shard, WorkingSet
-from shardq_broker.store import reads
-from shardq_broker.store.session import Connection
+from shardq_broker.store import reads, timeline
+from shardq_broker.store.session import Connection, fetch
 from shardq_cluster.format.identity import INTERNAL, NONCE_BYTES
 from shardq_cluster.v1.records_pb2 import LeaseBatch, QueueSettings
 
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
 _ROWS_AT_ONCE = 5000
+_SIGN_OF_LIFE_SECONDS = 0.1
 
 
-async def recover(shard: Shard, connection: Connection, entries: list[bytes]) -> None:
-    for data in await reads.queue_settings(connection):
-        shard.configure(QueueSettings.FromString(data))
-    dropped = await reopen_leases(shard, connection, journal.replay(shard, entries))
+async def recover(shard: Shard, connection: Connection, entries: list[bytes], clock: Clock) -> int:
+    """Returns the time of the last turn, which a clock that is behind has not reached."""
+    settings = await reads.queue_settings(connection)
+    replayed = await _showing_life(connection, lambda: _rebuild(shard, settings, entries))
+    last, postgres_time = replayed.last, await timeline.postgres_time(connection)
+    clock.start(postgres_time, last.now)
+    shard.now = clock.now()
+    shard.last_serial = max(last.last_serial, first_serial_at(max(shard.now, postgres_time)))
+    shard.first_serial_of_term = shard.last_serial + 1
+    shard.cluster_level = max(last.cluster_level, 1)
+    shard.unverified_from = last.unverified_from or shard.first_serial_of_term
+    shard.storage_id = await reads.storage_id(connection)
+    shard.verified_storage_id = last.verified_storage_id if entries else shard.storage_id
+    dropped = await reopen_leases(shard, connection, replayed.leases)
     shard.work = WorkingSet(ended_nonces=[token[-NONCE_BYTES:] for token in dropped])
+    return last.now
+
+
+async def _showing_life(connection: Connection, work: Callable[[], T]) -> T:
+    """Standbys evict a leader that sends Postgres nothing, so long work runs on a thread."""
+    working = asyncio.ensure_future(asyncio.to_thread(work))
+    while not (await asyncio.wait([working], timeout=_SIGN_OF_LIFE_SECONDS))[0]:
+        await fetch(connection, "SELECT 1")
+    return working.result()
+
+
+def _rebuild(shard: Shard, settings: list[tuple[str, bytes]], entries: list[bytes]) -> Replayed:
+    for name, data in settings:
+        try:
+            stored = QueueSettings.FromString(data)
+            if stored.deleted:
+                shard.deleted_queues[name] = stored.version
+            else:
+                shard.configure(stored)
+        except Exception:
+            log.exception("The stored settings of queue %s cannot be used", name)
+            shard.queue(name).fall_back()
+    replayed = journal.replay(entries)
+    for name, counts in replayed.counts.items():
+        if counts:
+            shard.queue(name).counts.update(counts)
+    return replayed
 
 
 async def reopen_leases(
-    shard: Shard, connection: Connection, batches: Iterable[LeaseBatch]
+    shard: Shard, connection: Connection, leases: Sequence[tuple[bytes, LeaseBatch]]
 ) -> list[bytes]:
     """Returns the tokens left out: those on internal records, whose holder was a past leader."""
-    leases = [(token, batch) for batch in batches for token in batch.tokens]
     dropped = []
     for start in range(0, len(leases), _ROWS_AT_ONCE):
         some = leases[start : start + _ROWS_AT_ONCE]
@@ -36,6 +82,5 @@ async def reopen_leases(
                 dropped.append(token)
                 continue
             row.payload = None
-            expires_at = max(batch.expires_at, shard.now + GRACE)
-            shard.open_leases([Lease(row, token, expires_at, batch.length)])
+            shard.open_leases([reopened(row, token, batch, shard.now + GRACE)])
     return dropped

@@ -1,22 +1,27 @@
-"""What happens by the clock: alarms, the end of retention, and lapsing leases.
+"""What happens by the clock: the end of retention, alarms, and lapsing leases.
 
-Each pass is bounded. It leaves its position in the past if there is more, so the next turn follows
-at once.
+Each pass is bounded. It leaves its time in the past if there is more, so the next turn follows at
+once.
 """
 
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
 from shardq_broker.core.rows import ID_BITS
+from shardq_broker.core.shard import Shard
 from shardq_broker.loop.turn import Turn
 from shardq_broker.tasks.alarms.commands import fire_alarms
 from shardq_broker.tasks.retention.commands import sweep
 from shardq_broker.tasks.settle.commands import lapse_leases
 
 
-async def fire_timers(turn: Turn, *, lapses: bool) -> None:
-    shard = turn.shard
-    # Sweeps and alarms read ranges, so they come before anything that could add to those.
-    if shard.next_sweep <= shard.now:
-        await sweep(turn)
-    if shard.next_alarm >> ID_BITS <= shard.now:
-        await fire_alarms(turn)
-    if lapses and shard.leases.next_expiry() <= shard.now:
-        await lapse_leases(turn)
+class Timer(NamedTuple):
+    name: str
+    due_at: Callable[[Shard], int]
+    fire: Callable[[Turn], Awaitable[None]]
+
+
+# Sweeps and alarms read ranges, so they come before anything that could add to those.
+SWEEP = Timer("the sweep", lambda shard: shard.next_sweep, sweep)
+ALARMS = Timer("expiry and time-outs", lambda shard: shard.next_alarm >> ID_BITS, fire_alarms)
+LAPSES = Timer("the lapsing of leases", lambda shard: shard.leases.next_expiry(), lapse_leases)

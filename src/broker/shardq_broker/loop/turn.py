@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from shardq.limits import MAX_CHAIN_BYTES
+from shardq_broker.core.clock import Clock
 from shardq_broker.core.rows import INLINE_BYTES, OF_LARGE_CHAIN, Row
 from shardq_broker.core.shard import Shard
 from shardq_broker.loop.caller import Caller
@@ -18,10 +19,13 @@ BODY_BYTES = 32 << 20
 
 
 class Turn:
-    def __init__(self, shard: Shard, connection: Connection, watchers: Watchers) -> None:
+    def __init__(
+        self, shard: Shard, connection: Connection, watchers: Watchers, clock: Clock
+    ) -> None:
         self.shard = shard
         self.connection = connection
         self.watchers = watchers
+        self.clock = clock
         self.body_bytes_left = BODY_BYTES
         self.in_transaction = False
         # An answer rests on memory alone, so a commit must first prove that we still lead.
@@ -51,11 +55,12 @@ class Turn:
         Returns how many of the leading rows are ready. The others must wait for another turn.
         """
         lacking = []
-        ready = len(rows)
+        ready, awaited = len(rows), self.shard.awaited
         for index, row in enumerate(rows):
             if row and (
                 row.details is None
-                or (payloads and row.payload is None)
+                # If an awaited task ends, its payload is loaded for the answer.
+                or (row.payload is None and (payloads or row.identity in awaited))
                 or row.flags & OF_LARGE_CHAIN
             ):
                 if self.body_bytes_left <= 0:

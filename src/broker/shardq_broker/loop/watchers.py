@@ -30,7 +30,7 @@ class Watchers:
         self._waiting_for: dict[Waiter, bytes] = {}
 
     def want(self, caller: Caller, name: str) -> QueueState:
-        queue = self._shard.queue(name)
+        queue = self._shard.queue(name, store=False)
         if caller.connected:
             self.wanting.setdefault(name, set()).add(caller)
             queue.wanted = True
@@ -46,6 +46,9 @@ class Watchers:
                     queue = self._shard.queues[name]
                     queue.wanted = False
                     queue.forget_windows()
+                    self._hinted_ready.discard(name)
+                    self._changes_at.pop(name, None)
+                    self._shard.work.hints_dirty.add(queue)
 
     def wait(self, waiter: Waiter, identity: bytes) -> None:
         if waiter[0].connected:
@@ -86,6 +89,8 @@ class Watchers:
         for queue in work.hints_dirty | work.counts_dirty:
             if queue.wanted:
                 self._send_hint(queue)
+            else:
+                shard.drop_if_unused(queue)
             if queue.policy.limited:
                 shard.borrowing.add(queue)
                 self.borrowing.set()

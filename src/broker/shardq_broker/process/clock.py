@@ -2,12 +2,9 @@
 
 import time
 
+from shardq_broker.core.clock import Clock
 from shardq_cluster.format.times import wall_clock
 
 
-class SystemClock:
-    def now(self) -> int:
-        return wall_clock()
-
-    def monotonic(self) -> float:
-        return time.monotonic()
+def system_clock() -> Clock:
+    return Clock(wall_clock, time.monotonic)

@@ -3,8 +3,11 @@
 import asyncio
 from typing import Any
 
+from shardq.limits import LEVEL
+from shardq_broker.core.rows import SERIAL_ROUNDING
 from shardq_broker.core.slots import Phase
 from shardq_broker.loop.caller import Caller
+from shardq_broker.loop.problems import Problems
 from shardq_broker.process.term import Term
 from shardq_cluster.config.placement import placement_digest
 from shardq_cluster.link.frames import Frames
@@ -19,10 +22,11 @@ _HELLO_BYTES = 4096
 
 
 class LinkService:
-    def __init__(self, shard: str, topology: Topology) -> None:
+    def __init__(self, shard: str, topology: Topology, problems: Problems) -> None:
         self.cluster_id = ""
         # Why this node cannot serve, for those who ask.
         self.problem = ""
+        self._problems = problems
         self._shard = shard
         self._topology = topology
         self._term: Term | None = None
@@ -55,8 +59,13 @@ class LinkService:
         if term and term.leader.in_turn:
             return
         shard = term.leader.shard if term else None
-        problems = [config.problem, self.problem, *(term.problems.values() if term else ())]
-        versions = shard and (shard.slots.version, shard.settings_digest)
+        problems = [config.problem, self.problem, *self._problems.by_kind().values()]
+        versions = shard and (
+            shard.slots.version,
+            shard.settings_digest,
+            shard.cluster_level,
+            shard.last_serial | SERIAL_ROUNDING,
+        )
         facts = (
             term,
             versions,
@@ -74,9 +83,12 @@ class LinkService:
             peers=self._peers(),
             placement_digest=placement_digest(config.current.weights),
             problems=filter(None, problems),
+            level=LEVEL,
         )
         if term and shard:
             status.term, status.settings_digest = term.number, shard.settings_digest
+            status.cluster_level, status.storage_id = shard.cluster_level, shard.storage_id
+            status.serial_bound = shard.last_serial | SERIAL_ROUNDING
             status.owners.extend([slot.owner for slot in shard.slots.slots])
             status.epochs.extend([slot.epoch for slot in shard.slots.slots])
             status.leaving_slots = len(
@@ -120,10 +132,12 @@ class LinkService:
                 f"the database of shard {self._shard} was founded as another cluster "
                 f"({self.cluster_id}, not {hello.cluster_id})"
             )
+        if not hello.router and max(hello.level, 1) < self._topology.level:
+            return "every shard has been upgraded, so this older broker cannot join; upgrade it"
         return ""
 
     async def _serve_caller(self, frames: Frames, hello: Hello) -> None:
-        caller = Caller(router=hello.router)
+        caller = Caller(router=hello.router, level=max(hello.level, 1))
         caller.status = self._status
         self._callers.add(caller)
         if self._term:

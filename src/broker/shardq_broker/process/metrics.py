@@ -67,7 +67,7 @@ class BrokerMetrics:
 
 def _of_term(term: Term) -> Iterator[Sample]:
     shard = term.leader.shard
-    yield PROBLEMS.sample(len(term.problems))
+    yield PROBLEMS.sample(len(term.leader.problems.by_kind()))
     yield INBOX.sample(len(term.leader.inbox))
     yield WINDOWS.sample(shard.budget.used)
     for phase in Phase:

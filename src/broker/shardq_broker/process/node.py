@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+import time
 from pathlib import Path
 
 import psycopg
 
+from shardq_broker.loop.faults import Faults, TurnFailed
 from shardq_broker.loop.leader import Leader
+from shardq_broker.loop.problems import Problems
 from shardq_broker.process.bootstrap import join
-from shardq_broker.process.clock import SystemClock
+from shardq_broker.process.clock import system_clock
 from shardq_broker.process.election import win_lock
 from shardq_broker.process.link_service import LinkService
 from shardq_broker.process.metrics import BrokerMetrics
@@ -32,7 +35,10 @@ _DRAIN_SECONDS = 10
 
 class Node:
     def __init__(self, name: str, topology: Topology) -> None:
-        self.service = LinkService(name, topology)
+        self.problems = Problems(time.monotonic)
+        self.service = LinkService(name, topology, self.problems)
+        self._faults = Faults(self.problems, time.monotonic)
+        self._clock = system_clock()
         self.metrics = BrokerMetrics(name, topology)
         self._topology = topology
         self._database = Database.of(topology.config.current, name)
@@ -54,6 +60,7 @@ class Node:
                     log.exception("A statement failed")
                 self._report_problem(f"Postgres is out of reach: {first_line(error)}")
             finally:
+                self.problems.clear()
                 if self._connection:
                     await self._connection.close()
             await asyncio.sleep(_RETRY_SECONDS)
@@ -96,13 +103,26 @@ class Node:
         # The schema may have been upgraded while we stood by.
         await schema.read_membership(connection, database)
         await schema.migrate(connection)
+        while not self._stopping:
+            try:
+                await self._lead(connection)
+            except psycopg.Error:
+                raise
+            except Exception as error:
+                # We keep the lock: a standby would only meet the same fault.
+                if not isinstance(error, TurnFailed):
+                    self._faults.note(error, "the term")
+                    await asyncio.sleep(_RETRY_SECONDS)
+                self.service.announce()
+                await connection.rollback()
+
+    async def _lead(self, connection: Connection) -> None:
+        database = self._database
         number = await lock.begin_term(connection)
-        leader = await Leader.recover(connection, database.shard, SystemClock())
+        leader = await Leader.recover(connection, database.shard, self._clock, faults=self._faults)
         async with new_readers(database, number) as readers:
-            term = Term(number, leader, ShardClient(topology), readers)
-            term.problems.update(
-                {text: text for text in await lock.durability_problems(connection)}
-            )
+            term = Term(number, leader, ShardClient(self._topology), readers)
+            self.problems.report("fsync", " ".join(await lock.durability_problems(connection)))
             log.info("Serving %d slots in term %d", sum(leader.shard.slots.owned), number)
             self._term_over.clear()
             self._term = term
@@ -113,7 +133,8 @@ class Node:
             finally:
                 self._term = None
                 self.service.serve(None)
-                await connection.close()
+                if self._stopping:
+                    await connection.close()
                 self._term_over.set()
 
 

@@ -1,7 +1,6 @@
 """Runs the leader, its jobs and its reports for as long as this node leads its shard."""
 
 import asyncio
-from contextlib import suppress
 
 import psycopg
 
@@ -9,6 +8,7 @@ from shardq_broker.features.forwarding.job import Forwarder
 from shardq_broker.features.limits.job import Borrower
 from shardq_broker.features.moves.job import Mover
 from shardq_broker.features.operations.job import BulkRunner
+from shardq_broker.features.restores.job import Verifier
 from shardq_broker.features.schedules.job import Scheduler
 from shardq_broker.features.settings.job import SettingsSync
 from shardq_broker.loop.caller import Caller
@@ -17,6 +17,8 @@ from shardq_broker.loop.jobs import Job, keep_running
 from shardq_broker.loop.leader import Leader
 from shardq_broker.loop.turn import Command
 from shardq_broker.store.listings import Readers
+from shardq_broker.tasks.damage.job import DamageReporter
+from shardq_cluster.errors import ApiError
 from shardq_cluster.format.times import SECOND
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.process.tasks import Tasks
@@ -27,9 +29,9 @@ class Term:
     def __init__(self, number: int, leader: Leader, peers: ShardClient, readers: Readers) -> None:
         self.number = number
         self.leader = leader
-        self.problems: dict[str, str] = {}
         self._peers = peers
         self._readers = readers
+        self._verifier = Verifier(leader, peers)
         self._tasks = Tasks()
         self._over = asyncio.Event()
         leader.reachable = False
@@ -38,6 +40,8 @@ class Term:
     async def run(self) -> None:
         """Returns when the leader has been closed; raises when it has lost its database."""
         jobs: list[Job] = [
+            self._verifier,
+            DamageReporter(self.leader),
             SettingsSync(self.leader, self._peers),
             Mover(self.leader, self._peers, self._readers),
             Forwarder(self.leader, self._peers),
@@ -48,7 +52,7 @@ class Term:
         async with self._tasks:
             self._tasks.start("turns", self._take_turns())
             for job in jobs:
-                self._tasks.start(type(job).__name__, keep_running(job, self.problems))
+                self._tasks.start(type(job).__name__, keep_running(job, self.leader.problems))
             try:
                 await self._tasks.until(self._over)
             finally:
@@ -70,7 +74,12 @@ class Term:
     async def _report(self, report: Report, caller: Caller, request_id: int) -> None:
         reply = Reply(again=True)
         try:
-            with suppress(psycopg.OperationalError):
-                reply = await report(self.leader, self._readers)
+            reply = await report(self.leader, self._readers)
+        except psycopg.OperationalError:
+            pass
+        except ApiError as refusal:
+            reply = refusal.as_reply()
+        except Exception as error:
+            reply = self.leader.faults.note(error, "a listing")
         finally:
             caller.reply(request_id, reply)

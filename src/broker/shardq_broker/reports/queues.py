@@ -6,7 +6,7 @@ from heapq import nsmallest
 
 from shardq.v1.admin_service_pb2 import QueueStats, QueueTotals
 from shardq_broker.core.queues import QueueState
-from shardq_broker.core.rows import CANCELLED, DEAD, DONE, ID_BITS, NEVER, PARKED, WAITING
+from shardq_broker.core.rows import CANCELLED, DEAD, DONE, ID_BITS, NEVER, PARKED
 from shardq_broker.core.shard import Shard
 from shardq_broker.store.listings import Span, count_spans, first_in_spans
 from shardq_broker.store.session import Connection
@@ -73,10 +73,6 @@ def _blocked_by(queue: QueueState, due: int, now: int) -> list[str]:
     return queue.limits.blocked_by(now, queue.leased, due) if due and queue.wanted else []
 
 
-def _live_lanes(queue: QueueState) -> list[int]:
-    return [lane for lane, count in queue.counts.items() if count and lane <= WAITING]
-
-
 def _start(queue: QueueState, lane: int) -> int:
     """A window knows where the lane's unleased rows begin, which skips dead index entries."""
     return queue.windows[lane].first() >> ID_BITS if lane in queue.windows else 0
@@ -102,7 +98,7 @@ async def _count_due(
                 cut_short.add(span.queue)
         return totals, cut_short
 
-    lanes = [(queue, lane) for queue in queues for lane in _live_lanes(queue)]
+    lanes = [(queue, lane) for queue in queues for lane in queue.live_lanes()]
     future, many = await count([Span(q.name, lane, now + 1, NEVER, limit) for q, lane in lanes])
     past, both_many = await count(
         [Span(q.name, lane, 0, now, limit + q.leased) for q, lane in lanes if q.name in many]
@@ -125,7 +121,7 @@ async def _find_oldest(
         Span(queue.name, lane, start, now, 1 if start else min(queue.leased + 1, 10_000))
         for queue in queues
         if stats[queue.name].due
-        for lane in _live_lanes(queue)
+        for lane in queue.live_lanes()
         if (start := _start(queue, lane)) <= now
     ]
     exact = {span.queue for span in spans if span.start}

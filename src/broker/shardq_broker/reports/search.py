@@ -78,6 +78,7 @@ async def list_tasks(shard: Shard, connection: Connection, request: ListTasks) -
         for task in page.tasks:
             task.ClearField("payload")
             task.ClearField("result")
+            task.ClearField("history")
             if task.HasField("signal"):
                 task.signal.ClearField("data")
             if task.HasField("chain"):

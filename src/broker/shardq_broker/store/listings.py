@@ -81,10 +81,10 @@ async def count_spans(connection: Connection, slots: bytearray, spans: Sequence[
     """The rows with start <= ready_at <= end, counted up to the limit."""
     found = await fetch(
         connection,
-        f"""SELECT (SELECT count(*) FROM (SELECT FROM tasks WHERE {_IN_SPAN} LIMIT most) AS counted)
-        FROM {_SPANS}""",
+        f"""SELECT (SELECT count(*) FROM (SELECT FROM tasks WHERE {IN_SPAN} LIMIT most) AS counted)
+        FROM {SPANS}""",
         slots,
-        *_columns(spans),
+        *span_columns(spans),
     )
     return [count for (count,) in found]
 
@@ -95,22 +95,22 @@ async def first_in_spans(
     """The queue, identity and due time of the first rows of each span."""
     return await fetch(
         connection,
-        f"""SELECT found.* FROM {_SPANS}, LATERAL (
-            SELECT queue, identity, due_at FROM tasks WHERE {_IN_SPAN}
+        f"""SELECT found.* FROM {SPANS}, LATERAL (
+            SELECT queue, identity, due_at FROM tasks WHERE {IN_SPAN}
             ORDER BY ready_at, id LIMIT most
         ) AS found""",
         slots,
-        *_columns(spans),
+        *span_columns(spans),
     )
 
 
-_SPANS = """unnest($2::text[], $3::smallint[], $4::bigint[], $5::bigint[], $6::bigint[])
+SPANS = """unnest($2::text[], $3::smallint[], $4::bigint[], $5::bigint[], $6::bigint[])
     AS asked (name, lane_number, start_at, end_at, most)"""
-_IN_SPAN = f"""queue = asked.name AND lane = lane_number AND ready_at BETWEEN start_at AND end_at
+IN_SPAN = f"""queue = asked.name AND lane = lane_number AND ready_at BETWEEN start_at AND end_at
     AND {IN_SLOTS}"""
 
 
-def _columns(spans: Sequence[Span]) -> list[object]:
+def span_columns(spans: Sequence[Span]) -> list[object]:
     return [
         texts([span.queue for span in spans]),
         integers([span.lane for span in spans], "smallint"),

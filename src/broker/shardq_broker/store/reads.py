@@ -1,6 +1,7 @@
 """The reads of a turn. Each walks one index from a known position, and has a limit."""
 
 from collections.abc import Sequence
+from hashlib import blake2b
 
 from shardq_broker.core.rows import COLUMNS, ID_BITS, ID_MASK, INLINE_BYTES, WAITING, Row
 from shardq_broker.core.windows import Window
@@ -135,5 +136,16 @@ async def journal_entries(connection: Connection) -> list[tuple[int, bytes]]:
     return await fetch(connection, "SELECT number, entry FROM journal ORDER BY number")
 
 
-async def queue_settings(connection: Connection) -> list[bytes]:
-    return [settings for (settings,) in await fetch(connection, "SELECT settings FROM queues")]
+async def queue_settings(connection: Connection) -> list[tuple[str, bytes]]:
+    return await fetch(connection, "SELECT name, settings FROM queues")
+
+
+async def storage_id(connection: Connection) -> int:
+    """Differs after a restore from a dump or from the WAL, and after a replica's promotion."""
+    [(server, table, timeline)] = await fetch(
+        connection,
+        """SELECT system_identifier, 'tasks'::regclass::oid::bigint,
+            left(pg_walfile_name(pg_current_wal_lsn()), 8)
+        FROM pg_control_system()""",
+    )
+    return int.from_bytes(blake2b(f"{server} {table} {timeline}".encode(), digest_size=8).digest())

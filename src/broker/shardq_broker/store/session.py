@@ -112,3 +112,10 @@ def drop_connection(connection: Connection) -> None:
 
 def first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether Postgres failed us, and not we by what we sent."""
+    too_large = isinstance(error, psycopg.errors.ProgramLimitExceeded)
+    ours = psycopg.DataError | psycopg.IntegrityError
+    return isinstance(error, psycopg.Error) and not (too_large or isinstance(error, ours))

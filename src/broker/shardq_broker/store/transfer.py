@@ -4,8 +4,10 @@ from collections.abc import AsyncGenerator, Sequence
 
 from psycopg import sql
 
+from shardq_broker.core.rows import Row
 from shardq_broker.core.slots import Slot
 from shardq_broker.store.arrays import blobs
+from shardq_broker.store.reads import ROW
 from shardq_broker.store.session import Connection, fetch
 from shardq_cluster.format.identity import SLOT_PREFIXES
 
@@ -70,3 +72,19 @@ async def delete_rows(connection: Connection, slots: Sequence[Slot], limit: int 
         limit,
     )
     return int(deleted)
+
+
+async def rows_from(
+    connection: Connection, slot: Slot, after: bytes, first_id: int, limit: int
+) -> list[Row]:
+    """The slot's rows from an id on, by identity."""
+    found = await fetch(
+        connection,
+        f"""SELECT {ROW} FROM tasks WHERE identity > $1::bytea AND identity < $2::bytea
+            AND id >= $3::bigint ORDER BY identity LIMIT $4::bigint""",
+        after or SLOT_PREFIXES[slot.number],
+        SLOT_PREFIXES[slot.number + 1],
+        first_id,
+        limit,
+    )
+    return [Row(*row) for row in found]

@@ -40,15 +40,25 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 @click.option("--http", default="127.0.0.1:7471", metavar="ADDR", help="HTTP; port 0 picks one.")
 @click.option("--postgres", metavar="DSN", help="Keep tasks here, and start no private Postgres.")
 @click.option("--json", "as_json", is_flag=True, help="Once ready, print one line for scripts.")
+@click.option("--test-clock", is_flag=True, help="Let tests move time, through AdvanceClock.")
 def dev(
-    shards: int, data: Path, listen: str, http: str, postgres: str | None, as_json: bool
+    shards: int,
+    data: Path,
+    listen: str,
+    http: str,
+    postgres: str | None,
+    as_json: bool,
+    test_clock: bool,
 ) -> None:
     """Run a cluster on this machine, Postgres included, until Ctrl-C."""
     for number in _STOP_SIGNALS:
         signal.signal(number, _interrupt)
     with suppress(KeyboardInterrupt), refusals_as_messages():
         from shardq_cli.local.cluster import local_cluster
+        from shardq_cluster.config.switches import TEST_CLOCK_VARIABLE
 
+        if test_clock:
+            os.environ[TEST_CLOCK_VARIABLE] = "1"
         with local_cluster(data, shards, listen, http, postgres) as cluster:
             where = {"target": cluster.target, "http": cluster.http, "config": str(cluster.config)}
             click.echo(json.dumps(where) if as_json else _welcome(cluster))

@@ -5,6 +5,9 @@ slot together, and a group within it. A lease token is an identity followed by a
 """
 
 from collections.abc import Iterable
+from functools import cache
+from itertools import product
+from string import ascii_letters, digits
 from zlib import crc32
 
 SLOT_COUNT = 4096
@@ -49,3 +52,15 @@ def group_length_of(identity: bytes) -> int:
     """The length of the prefix that a group's identities share; 0 without a group."""
     end = identity.rindex(0)
     return end + 1 if identity[end - 1] else 0
+
+
+def key_in_slot(prefix: str, slot: int) -> str:
+    """The prefix with three more characters, chosen so that the key falls into this slot."""
+    return prefix + _suffixes()[(crc32(f"{prefix}000".encode()) ^ slot) % SLOT_COUNT]
+
+
+@cache
+def _suffixes() -> dict[int, str]:
+    """CRC-32 is linear: what a suffix changes in it does not depend on what comes before."""
+    suffixes = map("".join, product(ascii_letters + digits, repeat=3))
+    return {(crc32(each.encode()) ^ crc32(b"000")) % SLOT_COUNT: each for each in suffixes}

@@ -9,6 +9,8 @@ RECEIPTS = INTERNAL + "receipt"
 SCHEDULES = INTERNAL + "schedule"
 OPERATIONS = INTERNAL + "operation"
 CHAINS = INTERNAL + "chain"
+# An ordinary queue. Records that the broker cannot handle become dead tasks in it.
+DAMAGED = "shardq.damaged"
 
 
 def home_of(queue: str) -> bytes:

@@ -14,6 +14,10 @@ BEING_DELETED = 252
 NOT_YET = 251
 # A step's result would take its chain over the limit.
 TOO_LARGE = 250
+# A step's new payload would make its delivery too large for a response.
+UNDELIVERABLE = 249
+# It has something that only a newer shardq knows.
+UNKNOWN = 248
 
 # For leases.
 OPEN = 1

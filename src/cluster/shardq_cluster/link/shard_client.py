@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from shardq_cluster.errors import ApiError, Unreachable
+from shardq_cluster.errors import ApiError, NotNow, Unreachable
 from shardq_cluster.format.identity import slot_of
 from shardq_cluster.link.outcomes import AGAIN, UNREACHABLE
 from shardq_cluster.link.topology import Topology
@@ -157,6 +157,16 @@ class ShardClient:
                 for shard, part in parts.items()
             ]
             await asyncio.gather(*spreading)
+
+    def require_level(self, level: int, feature: str) -> None:
+        """A broker of a lower level would drop or misread it."""
+        topology = self.topology
+        if topology.level >= level:
+            return
+        for name in topology.leaders:
+            if (status := topology.status_of(name)) and status.level < level:
+                raise NotNow(f"{feature} needs every broker upgraded, and shard {name}'s is not")
+        raise Unreachable(f"{feature} needs every broker upgraded, and not all have answered yet")
 
     def unreachable(self, subject: bytes) -> Unreachable:
         shard = self.topology.owners[slot_of(subject)]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
+from shardq.limits import LEVEL
 from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.format.identity import SLOT_COUNT
 from shardq_cluster.link.connection import Link
@@ -28,6 +29,8 @@ class Topology:
     def __init__(self, config: ConfigWatcher, tasks: Tasks, *, router: bool) -> None:
         self.config = config
         self.cluster_id = ""
+        # What every shard supports. A shard's schema cannot go back, so this never falls.
+        self.level = 1
         self.owners = [""] * SLOT_COUNT
         self.links: dict[str, Link] = {}
         # Only shards that can be asked now.
@@ -61,7 +64,9 @@ class Topology:
 
     def _hello(self) -> Hello:
         name = self.config.current.cluster.name
-        return Hello(cluster_name=name, cluster_id=self.cluster_id, router=self._router)
+        return Hello(
+            cluster_name=name, cluster_id=self.cluster_id, router=self._router, level=LEVEL
+        )
 
     def _link_to_everyone(self) -> None:
         """Our file may be old, so the nodes in the serving brokers' files count too."""
@@ -89,6 +94,7 @@ class Topology:
         for shard in self._elect():
             for listener in self.listeners:
                 listener.on_leader(shard)
+        self._learn_level()
         if moved:
             for listener in self.listeners:
                 listener.on_owners(moved)
@@ -98,7 +104,17 @@ class Topology:
         self._changed = asyncio.Event()
 
     def _serves(self, status: Status) -> bool:
-        return status.term > 0 and status.cluster_id == self.cluster_id
+        current = max(status.level, 1) >= self.level
+        return status.term > 0 and status.cluster_id == self.cluster_id and current
+
+    def _learn_level(self) -> None:
+        if self.level == LEVEL:
+            return
+        statuses = {name: status for name in self.leaders if (status := self.status_of(name))}
+        reached = [status.cluster_level for status in statuses.values()]
+        if set(self.owners) <= statuses.keys():
+            reached.append(min(status.level for status in statuses.values()))
+        self.level = min(max([self.level, *reached]), LEVEL)
 
     def _learn_owners(self, status: Status) -> set[int]:
         moved = set()

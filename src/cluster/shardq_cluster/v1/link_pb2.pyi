@@ -70,12 +70,15 @@ class Hello(_message.Message):
     CLUSTER_ID_FIELD_NUMBER: _builtins.int
     ROUTER_FIELD_NUMBER: _builtins.int
     SECRET_FIELD_NUMBER: _builtins.int
+    LEVEL_FIELD_NUMBER: _builtins.int
     cluster_name: _builtins.str
     cluster_id: _builtins.str
     """Empty until the caller has learned it."""
     router: _builtins.bool
     secret: _builtins.str
     """One of access.node_secrets."""
+    level: _builtins.int
+    """The caller's shardq.limits.LEVEL. Version 0.1 sends none, which means 1."""
     def __init__(
         self,
         *,
@@ -83,10 +86,11 @@ class Hello(_message.Message):
         cluster_id: _builtins.str = ...,
         router: _builtins.bool = ...,
         secret: _builtins.str = ...,
+        level: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_id", b"cluster_id", "cluster_name", b"cluster_name", "router", b"router", "secret", b"secret"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_id", b"cluster_id", "cluster_name", b"cluster_name", "level", b"level", "router", b"router", "secret", b"secret"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -153,6 +157,10 @@ class Status(_message.Message):
     PLACEMENT_DIGEST_FIELD_NUMBER: _builtins.int
     SETTINGS_DIGEST_FIELD_NUMBER: _builtins.int
     PROBLEMS_FIELD_NUMBER: _builtins.int
+    LEVEL_FIELD_NUMBER: _builtins.int
+    CLUSTER_LEVEL_FIELD_NUMBER: _builtins.int
+    SERIAL_BOUND_FIELD_NUMBER: _builtins.int
+    STORAGE_ID_FIELD_NUMBER: _builtins.int
     shard: _builtins.str
     cluster_id: _builtins.str
     term: _builtins.int
@@ -163,6 +171,14 @@ class Status(_message.Message):
     placement_digest: _builtins.str
     """Of the shards and weights in this node's file."""
     settings_digest: _builtins.int
+    level: _builtins.int
+    """This node's level. Absent: 1."""
+    cluster_level: _builtins.int
+    """The level that every shard has reached, as this one has recorded. It never falls."""
+    serial_bound: _builtins.int
+    """Above every id that this shard has issued or received, as a serial number."""
+    storage_id: _builtins.int
+    """Tells this database from a copy or a promoted replica of it."""
     @_builtins.property
     def owners(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Who owns each slot, as far as this shard knows. Empty while it stands by."""
@@ -187,10 +203,14 @@ class Status(_message.Message):
         placement_digest: _builtins.str = ...,
         settings_digest: _builtins.int = ...,
         problems: _abc.Iterable[_builtins.str] | None = ...,
+        level: _builtins.int = ...,
+        cluster_level: _builtins.int = ...,
+        serial_bound: _builtins.int = ...,
+        storage_id: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arriving_slots", b"arriving_slots", "cluster_id", b"cluster_id", "epochs", b"epochs", "leaving_slots", b"leaving_slots", "owners", b"owners", "peers", b"peers", "placement_digest", b"placement_digest", "problems", b"problems", "settings_digest", b"settings_digest", "shard", b"shard", "term", b"term"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arriving_slots", b"arriving_slots", "cluster_id", b"cluster_id", "cluster_level", b"cluster_level", "epochs", b"epochs", "leaving_slots", b"leaving_slots", "level", b"level", "owners", b"owners", "peers", b"peers", "placement_digest", b"placement_digest", "problems", b"problems", "serial_bound", b"serial_bound", "settings_digest", b"settings_digest", "shard", b"shard", "storage_id", b"storage_id", "term", b"term"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -316,7 +336,13 @@ class Request(_message.Message):
     ABORT_CHAIN_FIELD_NUMBER: _builtins.int
     RETRY_CHAIN_FIELD_NUMBER: _builtins.int
     CALL_FIELD_NUMBER: _builtins.int
+    CONSUMERS_FIELD_NUMBER: _builtins.int
+    LIST_WORKERS_FIELD_NUMBER: _builtins.int
+    ADVANCE_CLOCK_FIELD_NUMBER: _builtins.int
+    ADOPT_ROWS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
+    list_workers: _builtins.str
+    """The argument is a queue, or empty for all."""
     @_builtins.property
     def subjects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The identities or lease tokens that the operation is about."""
@@ -393,6 +419,14 @@ class Request(_message.Message):
     def call(self) -> _task_pb2.NewTask:
         """Enqueue, then wait. The reply has an outcome only if the task was refused."""
 
+    @_builtins.property
+    def consumers(self) -> Global___Consumers:
+        """All of a router's consumers. It replaces that router's last list."""
+
+    @_builtins.property
+    def advance_clock(self) -> _admin_service_pb2.AdvanceClockRequest: ...
+    @_builtins.property
+    def adopt_rows(self) -> Global___StrayRows: ...
     def __init__(
         self,
         *,
@@ -430,12 +464,16 @@ class Request(_message.Message):
         abort_chain: _empty_pb2.Empty | None = ...,
         retry_chain: _chain_service_pb2.RetryChainRequest | None = ...,
         call: _task_pb2.NewTask | None = ...,
+        consumers: Global___Consumers | None = ...,
+        list_workers: _builtins.str = ...,
+        advance_clock: _admin_service_pb2.AdvanceClockRequest | None = ...,
+        adopt_rows: Global___StrayRows | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["abort_chain", b"abort_chain", "apply", b"apply", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "count_tasks", b"count_tasks", "cut", b"cut", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_tasks", b"list_tasks", "move", b"move", "operation", b"operation", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "update_queue", b"update_queue", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "cut", b"cut", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "operation", b"operation", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "update_queue", b"update_queue", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_chain", b"abort_chain", "apply", b"apply", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "count_tasks", b"count_tasks", "cut", b"cut", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_tasks", b"list_tasks", "move", b"move", "operation", b"operation", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "update_queue", b"update_queue", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "cut", b"cut", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "operation", b"operation", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "update_queue", b"update_queue", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call"]  # noqa: Y015
+    _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call", "consumers", "list_workers", "advance_clock", "adopt_rows"]  # noqa: Y015
     _WhichOneofArgType_operation: _TypeAlias = _typing.Literal["operation", b"operation"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_operation) -> _WhichOneofReturnType_operation | None: ...
 
@@ -460,6 +498,8 @@ class Reply(_message.Message):
     QUEUE_NAMES_FIELD_NUMBER: _builtins.int
     LOANS_FIELD_NUMBER: _builtins.int
     RECORD_FIELD_NUMBER: _builtins.int
+    WORKERS_FIELD_NUMBER: _builtins.int
+    CLOCK_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     again: _builtins.bool
     """Nothing was done: ask again, perhaps another node."""
@@ -487,6 +527,10 @@ class Reply(_message.Message):
     def queue_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def loans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Loan]: ...
+    @_builtins.property
+    def workers(self) -> _containers.RepeatedCompositeFieldContainer[_admin_service_pb2.Worker]: ...
+    @_builtins.property
+    def clock(self) -> _admin_service_pb2.AdvanceClockResponse: ...
     def __init__(
         self,
         *,
@@ -505,10 +549,12 @@ class Reply(_message.Message):
         queue_names: _abc.Iterable[_builtins.str] | None = ...,
         loans: _abc.Iterable[Global___Loan] | None = ...,
         record: _builtins.bytes = ...,
+        workers: _abc.Iterable[_admin_service_pb2.Worker] | None = ...,
+        clock: _admin_service_pb2.AdvanceClockResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["grant", b"grant", "page", b"page", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "grant", b"grant", "page", b"page", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "count", b"count", "error", b"error", "error_code", b"error_code", "grant", b"grant", "id", b"id", "in_doubt", b"in_doubt", "loans", b"loans", "outcomes", b"outcomes", "page", b"page", "queue_names", b"queue_names", "queues", b"queues", "record", b"record", "settings", b"settings", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "clock", b"clock", "count", b"count", "error", b"error", "error_code", b"error_code", "grant", b"grant", "id", b"id", "in_doubt", b"in_doubt", "loans", b"loans", "outcomes", b"outcomes", "page", b"page", "queue_names", b"queue_names", "queues", b"queues", "record", b"record", "settings", b"settings", "task", b"task", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -573,6 +619,7 @@ class Take(_message.Message):
     AT_LEAST_ONE_FIELD_NUMBER: _builtins.int
     LEASE_FIELD_NUMBER: _builtins.int
     WATCH_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     rank: _builtins.int
     """Tasks of this rank, or of a better one that is demoted alike."""
@@ -583,6 +630,7 @@ class Take(_message.Message):
     lease: _builtins.int
     """0: the queue's."""
     watch: _builtins.bool
+    worker: _builtins.str
     def __init__(
         self,
         *,
@@ -593,10 +641,11 @@ class Take(_message.Message):
         at_least_one: _builtins.bool = ...,
         lease: _builtins.int = ...,
         watch: _builtins.bool = ...,
+        worker: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_least_one", b"at_least_one", "count", b"count", "lease", b"lease", "max_bytes", b"max_bytes", "queue", b"queue", "rank", b"rank", "watch", b"watch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_least_one", b"at_least_one", "count", b"count", "lease", b"lease", "max_bytes", b"max_bytes", "queue", b"queue", "rank", b"rank", "watch", b"watch", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -954,11 +1003,17 @@ class Need(_message.Message):
     SUCCEEDED_FIELD_NUMBER: _builtins.int
     FAILED_FIELD_NUMBER: _builtins.int
     BURST_SPENT_FIELD_NUMBER: _builtins.int
+    RETURNED_BUSY_FOR_FIELD_NUMBER: _builtins.int
+    ONLY_PERMIT_BUSY_FOR_FIELD_NUMBER: _builtins.int
     settings_version: _builtins.int
     succeeded: _builtins.int
     """Attempts that have ended since the last report."""
     failed: _builtins.int
     burst_spent: _builtins.int
+    returned_busy_for: _builtins.int
+    """Permits that this report gives back have been used, and are free only after this long."""
+    only_permit_busy_for: _builtins.int
+    """If the shard holds one permit and has used it: how long until it is free."""
     @_builtins.property
     def held(self) -> _records_pb2.Shares:
         """The shard uses no more than this until it gets the answer."""
@@ -977,10 +1032,12 @@ class Need(_message.Message):
         succeeded: _builtins.int = ...,
         failed: _builtins.int = ...,
         burst_spent: _builtins.int = ...,
+        returned_busy_for: _builtins.int = ...,
+        only_permit_busy_for: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "used", b"used", "wanted", b"wanted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["burst_spent", b"burst_spent", "failed", b"failed", "held", b"held", "settings_version", b"settings_version", "succeeded", b"succeeded", "used", b"used", "wanted", b"wanted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["burst_spent", b"burst_spent", "failed", b"failed", "held", b"held", "only_permit_busy_for", b"only_permit_busy_for", "returned_busy_for", b"returned_busy_for", "settings_version", b"settings_version", "succeeded", b"succeeded", "used", b"used", "wanted", b"wanted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -995,11 +1052,14 @@ class Loan(_message.Message):
     FAIR_FIELD_NUMBER: _builtins.int
     BREAKER_FIELD_NUMBER: _builtins.int
     FULL_FIELD_NUMBER: _builtins.int
+    EXTRA_BUSY_FOR_FIELD_NUMBER: _builtins.int
     noted: _builtins.bool
     """False if the need was not taken note of."""
     breaker: _records_pb2.BreakerPhase.ValueType
     full: _builtins.bool
     """Tasks use the whole of max_pending."""
+    extra_busy_for: _builtins.int
+    """The extra permits may be used only after this long."""
     @_builtins.property
     def extra(self) -> _records_pb2.Shares:
         """On top of what the shard holds."""
@@ -1016,10 +1076,11 @@ class Loan(_message.Message):
         fair: _records_pb2.Shares | None = ...,
         breaker: _records_pb2.BreakerPhase.ValueType = ...,
         full: _builtins.bool = ...,
+        extra_busy_for: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["extra", b"extra", "fair", b"fair"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["breaker", b"breaker", "extra", b"extra", "fair", b"fair", "full", b"full", "noted", b"noted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["breaker", b"breaker", "extra", b"extra", "extra_busy_for", b"extra_busy_for", "fair", b"fair", "full", b"full", "noted", b"noted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1119,7 +1180,10 @@ class Handover(_message.Message):
 
     LEASES_FIELD_NUMBER: _builtins.int
     LAST_SERIAL_FIELD_NUMBER: _builtins.int
+    NOW_FIELD_NUMBER: _builtins.int
     last_serial: _builtins.int
+    now: _builtins.int
+    """The source's time."""
     @_builtins.property
     def leases(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.LeaseBatch]: ...
     def __init__(
@@ -1127,11 +1191,153 @@ class Handover(_message.Message):
         *,
         leases: _abc.Iterable[_records_pb2.LeaseBatch] | None = ...,
         last_serial: _builtins.int = ...,
+        now: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_serial", b"last_serial", "leases", b"leases"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_serial", b"last_serial", "leases", b"leases", "now", b"now"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Handover: _TypeAlias = Handover  # noqa: Y015
+
+@_typing.final
+class Consumers(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUPS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ConsumerGroup]: ...
+    def __init__(
+        self,
+        *,
+        groups: _abc.Iterable[Global___ConsumerGroup] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Consumers: _TypeAlias = Consumers  # noqa: Y015
+
+@_typing.final
+class ConsumerGroup(_message.Message):
+    """Calls that share a worker and their queues."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKER_FIELD_NUMBER: _builtins.int
+    QUEUES_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    worker: _builtins.str
+    calls: _builtins.int
+    since: _builtins.int
+    @_builtins.property
+    def queues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        worker: _builtins.str = ...,
+        queues: _abc.Iterable[_builtins.str] | None = ...,
+        calls: _builtins.int = ...,
+        since: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "queues", b"queues", "since", b"since", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConsumerGroup: _TypeAlias = ConsumerGroup  # noqa: Y015
+
+@_typing.final
+class StrayRows(_message.Message):
+    """What a restored shard accepted for slots that it had given away. The subjects are identities."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___StrayRow]: ...
+    def __init__(
+        self,
+        *,
+        rows: _abc.Iterable[Global___StrayRow] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StrayRows: _TypeAlias = StrayRows  # noqa: Y015
+
+@_typing.final
+class StrayRow(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class NumbersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class BlobsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NUMBERS_FIELD_NUMBER: _builtins.int
+    BLOBS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def numbers(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """The whole-number fields of its row, by name."""
+
+    @_builtins.property
+    def blobs(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
+        """Its other fields, by name."""
+
+    def __init__(
+        self,
+        *,
+        numbers: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        blobs: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blobs", b"blobs", "numbers", b"numbers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StrayRow: _TypeAlias = StrayRow  # noqa: Y015

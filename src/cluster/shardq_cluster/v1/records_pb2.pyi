@@ -53,6 +53,10 @@ class Details(_message.Message):
     SHOWN_FIELD_NUMBER: _builtins.int
     SUCCESSOR_FIELD_NUMBER: _builtins.int
     EARLY_SIGNAL_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
+    DAMAGED_FIELD_NUMBER: _builtins.int
+    damaged: _builtins.bytes
+    """Details that could not be parsed, kept as they were."""
     @_builtins.property
     def shown(self) -> _task_pb2.Task:
         """Merged as it is into every view of the task: headers, last error, result, signal."""
@@ -63,16 +67,20 @@ class Details(_message.Message):
     def early_signal(self) -> _task_pb2.TaskSignal:
         """Arrived before the `park` that it will end."""
 
+    @_builtins.property
+    def history(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Attempt]: ...
     def __init__(
         self,
         *,
         shown: _task_pb2.Task | None = ...,
         successor: Global___Successor | None = ...,
         early_signal: _task_pb2.TaskSignal | None = ...,
+        history: _abc.Iterable[_task_pb2.Attempt] | None = ...,
+        damaged: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["early_signal", b"early_signal", "shown", b"shown", "successor", b"successor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["early_signal", b"early_signal", "shown", b"shown", "successor", b"successor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged", b"damaged", "early_signal", b"early_signal", "history", b"history", "shown", b"shown", "successor", b"successor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -114,7 +122,19 @@ class JournalEntry(_message.Message):
     ENDED_NONCES_FIELD_NUMBER: _builtins.int
     COUNTS_FIELD_NUMBER: _builtins.int
     LAST_SERIAL_FIELD_NUMBER: _builtins.int
+    NOW_FIELD_NUMBER: _builtins.int
+    CLUSTER_LEVEL_FIELD_NUMBER: _builtins.int
+    UNVERIFIED_FROM_FIELD_NUMBER: _builtins.int
+    VERIFIED_STORAGE_ID_FIELD_NUMBER: _builtins.int
     last_serial: _builtins.int
+    now: _builtins.int
+    """The shard's time."""
+    cluster_level: _builtins.int
+    """The level that every shard has reached."""
+    unverified_from: _builtins.int
+    """Rows from this serial on were made before peers confirmed our slots. 0: they have."""
+    verified_storage_id: _builtins.int
+    """Of the database in which peers last confirmed our slots."""
     @_builtins.property
     def leases(self) -> _containers.RepeatedCompositeFieldContainer[Global___LeaseBatch]: ...
     @_builtins.property
@@ -130,10 +150,14 @@ class JournalEntry(_message.Message):
         ended_nonces: _abc.Iterable[_builtins.bytes] | None = ...,
         counts: _abc.Iterable[Global___QueueCounts] | None = ...,
         last_serial: _builtins.int = ...,
+        now: _builtins.int = ...,
+        cluster_level: _builtins.int = ...,
+        unverified_from: _builtins.int = ...,
+        verified_storage_id: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "ended_nonces", b"ended_nonces", "last_serial", b"last_serial", "leases", b"leases"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_level", b"cluster_level", "counts", b"counts", "ended_nonces", b"ended_nonces", "last_serial", b"last_serial", "leases", b"leases", "now", b"now", "unverified_from", b"unverified_from", "verified_storage_id", b"verified_storage_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -146,8 +170,14 @@ class LeaseBatch(_message.Message):
     TOKENS_FIELD_NUMBER: _builtins.int
     EXPIRES_AT_FIELD_NUMBER: _builtins.int
     LENGTH_FIELD_NUMBER: _builtins.int
+    STARTED_AT_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
     expires_at: _builtins.int
     length: _builtins.int
+    started_at: _builtins.int
+    worker: _builtins.str
+    progress: _builtins.bytes
     @_builtins.property
     def tokens(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     def __init__(
@@ -156,10 +186,13 @@ class LeaseBatch(_message.Message):
         tokens: _abc.Iterable[_builtins.bytes] | None = ...,
         expires_at: _builtins.int = ...,
         length: _builtins.int = ...,
+        started_at: _builtins.int = ...,
+        worker: _builtins.str = ...,
+        progress: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expires_at", b"expires_at", "length", b"length", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expires_at", b"expires_at", "length", b"length", "progress", b"progress", "started_at", b"started_at", "tokens", b"tokens", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -421,8 +454,16 @@ class Ledger(_message.Message):
     ACCOUNTS_FIELD_NUMBER: _builtins.int
     BREAKER_FIELD_NUMBER: _builtins.int
     BREAKER_SINCE_FIELD_NUMBER: _builtins.int
+    PERMITS_BUSY_UNTIL_FIELD_NUMBER: _builtins.int
+    BURST_DEBT_FIELD_NUMBER: _builtins.int
+    BURST_DEBT_AT_FIELD_NUMBER: _builtins.int
     breaker: Global___BreakerPhase.ValueType
     breaker_since: _builtins.int
+    permits_busy_until: _builtins.int
+    """Permits that are not lent may have been used, and are free only from this time."""
+    burst_debt: _builtins.float
+    """Burst that has been used and not yet restored, as of a time."""
+    burst_debt_at: _builtins.int
     @_builtins.property
     def accounts(self) -> _containers.MessageMap[_builtins.str, Global___Account]: ...
     def __init__(
@@ -431,10 +472,13 @@ class Ledger(_message.Message):
         accounts: _abc.Mapping[_builtins.str, Global___Account] | None = ...,
         breaker: Global___BreakerPhase.ValueType = ...,
         breaker_since: _builtins.int = ...,
+        permits_busy_until: _builtins.int = ...,
+        burst_debt: _builtins.float = ...,
+        burst_debt_at: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "breaker", b"breaker", "breaker_since", b"breaker_since"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "breaker", b"breaker", "breaker_since", b"breaker_since", "burst_debt", b"burst_debt", "burst_debt_at", b"burst_debt_at", "permits_busy_until", b"permits_busy_until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -448,10 +492,13 @@ class Account(_message.Message):
     TERM_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
     SETTINGS_VERSION_FIELD_NUMBER: _builtins.int
+    ONLY_PERMIT_BUSY_UNTIL_FIELD_NUMBER: _builtins.int
     term: _builtins.int
     """Of the report that this rests on. Older reports are ignored."""
     sequence: _builtins.int
     settings_version: _builtins.int
+    only_permit_busy_until: _builtins.int
+    """If it holds one permit: a time before which it cannot use it."""
     @_builtins.property
     def held(self) -> Global___Shares: ...
     def __init__(
@@ -461,10 +508,11 @@ class Account(_message.Message):
         term: _builtins.int = ...,
         sequence: _builtins.int = ...,
         settings_version: _builtins.int = ...,
+        only_permit_busy_until: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["held", b"held"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "sequence", b"sequence", "settings_version", b"settings_version", "term", b"term"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "only_permit_busy_until", b"only_permit_busy_until", "sequence", b"sequence", "settings_version", b"settings_version", "term", b"term"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -121,6 +121,10 @@ RULES = {
     "AdminService/DeleteQueue": _ON_QUEUE,
     "AdminService/ListQueues": Rule(ADMINISTER, lists=QUEUE),
     "AdminService/GetCluster": WHOLE_CLUSTER,
+    "AdminService/ListWorkers": Rule(
+        ADMINISTER, lambda request: [(ADMINISTER, request.queue or EVERY_QUEUE)]
+    ),
+    "AdminService/AdvanceClock": WHOLE_CLUSTER,
     "AdminService/ListTasks": _FILTERED,
     "AdminService/SummarizeErrors": _FILTERED,
     "AdminService/RetryTasks": _FILTERED,

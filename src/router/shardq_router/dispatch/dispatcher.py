@@ -15,6 +15,7 @@ from shardq_cluster.process.tasks import Tasks
 from shardq_cluster.v1.link_pb2 import Grant, Reply, Request, Settle, Take
 from shardq_router.dispatch.lease_tracker import LeaseHolder, LeaseTracker
 from shardq_router.dispatch.matcher import Matcher, Order
+from shardq_router.dispatch.roster import Roster
 from shardq_router.requests.settle import settle
 
 _TAKE_SECONDS = 1.0
@@ -26,6 +27,7 @@ class Dispatcher:
     def __init__(self, shards: ShardClient, tasks: Tasks) -> None:
         self.matcher = Matcher(shards)
         self.leases = LeaseTracker(shards)
+        self.roster = Roster(shards.topology)
         self.open_takes: Counter[str] = Counter()
         # The router is stopping, which is no fault of its consumers.
         self.closing = False
@@ -36,6 +38,7 @@ class Dispatcher:
         # Takes by shard, those that we have given up on included.
         self._unanswered: Counter[str] = Counter()
         tasks.start("forget idle queues", self.matcher.forget_idle_queues())
+        tasks.start("tell of consumers", self.roster.keep_telling())
         tasks.start("watch leases", self.leases.keep_watching())
 
     def expect(self, identity: bytes, task: NewTask) -> None:

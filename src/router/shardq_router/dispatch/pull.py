@@ -4,7 +4,7 @@ import asyncio
 import time
 from functools import partial
 
-from shardq.limits import MAX_RESPONSE_BYTES
+from shardq.limits import MAX_RESPONSE_BYTES, MAX_WORKER_BYTES
 from shardq.v1.task_service_pb2 import PullRequest
 from shardq_cluster.errors import Invalid
 from shardq_cluster.format.times import SECOND, micros
@@ -28,6 +28,7 @@ class Puller(Consumer):
         self._holder = LeaseHolder()
         self._request = PullRequest()
         self._lease = 0
+        self._worker = ""
         self._bytes_left = 0
         # The present round of takes, best first. None: not answered yet.
         self._grants: list[Grant | None] = []
@@ -50,6 +51,7 @@ class Puller(Consumer):
             if not following.cancel() and not following.cancelled():
                 following.exception()
             self._dispatcher.matcher.detach(self)
+            self._dispatcher.roster.leave(self)
             for grant in filter(None, self._grants):
                 self._dispatcher.release(grant.tokens)
             self._dispatcher.drop_holder(self._holder, cut=broken)
@@ -65,6 +67,10 @@ class Puller(Consumer):
         most = request.max_tasks if request.HasField("max_tasks") else 1
         validate.check_count(most, "max_tasks")
         queues = validate.check_queues(request.queues) if most else self.queues
+        validate.check_key(request.worker, "worker", MAX_WORKER_BYTES)
+        if most and (queues, request.worker) != (self.queues, self._worker):
+            self._worker = request.worker
+            self._dispatcher.roster.join(self, request.worker, queues)
         self._request, self._lease = request, validate.lease_length(request.lease)
         if micros(request.wait) < 0:
             raise Invalid("wait is negative; must be 0 or more")
@@ -93,7 +99,9 @@ class Puller(Consumer):
             if self._grants:
                 while not all(grant is not None for grant in self._grants):
                     await self._wait_for_wakeup()
-                if tasks := self._collect():
+                granted = any(grant and grant.tokens for grant in self._grants)
+                # If settlements' results leave no room for a task, the next request gets it.
+                if (tasks := self._collect()) or granted:
                     return tasks
                 continue
             seconds = give_up - time.monotonic()
@@ -124,7 +132,9 @@ class Puller(Consumer):
         tasks = sum(order.tasks for order in orders)
         for index, order in enumerate(orders):
             share = self._bytes_left * order.tasks // tasks
-            terms = Take(lease=self._lease, max_bytes=share, at_least_one=index == 0)
+            terms = Take(
+                lease=self._lease, max_bytes=share, at_least_one=index == 0, worker=self._worker
+            )
             self._dispatcher.take(order, terms, holder, partial(self._receive, index))
         self._wakeup.set()
 
@@ -141,7 +151,7 @@ class Puller(Consumer):
         room = self._bytes_left
         for grant in filter(None, self._grants):
             tasks = grant.tasks
-            if parts and len(tasks) > room:
+            if len(tasks) > room and (parts or self._bytes_left < MAX_RESPONSE_BYTES):
                 self._dispatcher.release(grant.tokens)
             elif tasks:
                 parts.append(tasks)

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from functools import partial
 
-from shardq.limits import MAX_IN_FLIGHT
+from shardq.limits import MAX_IN_FLIGHT, MAX_WORKER_BYTES
 from shardq.v1.task_service_pb2 import SubscribeRequest
 from shardq_cluster.v1.link_pb2 import Grant, Take
 from shardq_router.calls.stream import Stream
@@ -26,7 +26,10 @@ class Subscription(Consumer):
         self._window = request.max_in_flight if request.HasField("max_in_flight") else 1
         validate.check_count(self._window, "max_in_flight", 1, MAX_IN_FLIGHT)
         lease = validate.lease_length(request.lease)
-        self._terms = Take(lease=lease, max_bytes=_GRANT_BYTES, at_least_one=True)
+        validate.check_key(request.worker, "worker", MAX_WORKER_BYTES)
+        self._terms = Take(
+            worker=request.worker, lease=lease, max_bytes=_GRANT_BYTES, at_least_one=True
+        )
         self._cut = request.release_on_disconnect
         self._dispatcher = dispatcher
         self._holder = LeaseHolder(self._count_room)
@@ -38,6 +41,7 @@ class Subscription(Consumer):
     async def serve(self, stream: Stream[None]) -> None:
         loop = asyncio.get_running_loop()
         try:
+            self._dispatcher.roster.join(self, self._terms.worker, self._wanted)
             await self._dispatcher.matcher.attach(self, self._wanted)
             await stream.write(b"")
             self.orders_left = _UNSENT_GRANTS
@@ -57,6 +61,7 @@ class Subscription(Consumer):
         finally:
             self._ended = True
             self._dispatcher.matcher.detach(self)
+            self._dispatcher.roster.leave(self)
             for grant in self._unsent:
                 self._dispatcher.release(grant.tokens)
             self._dispatcher.drop_holder(self._holder, cut=self._cut)

@@ -25,7 +25,7 @@ async def report_cluster(shards: ShardClient) -> GetClusterResponse:
     weights = _weights(topology, statuses)
     wanted = wanted_owners(weights)
     owned, entitled = Counter(topology.owners), Counter(wanted)
-    report = GetClusterResponse(name=topology.config.current.cluster.name)
+    report = GetClusterResponse(name=topology.config.current.cluster.name, level=topology.level)
     for name in sorted({*weights, *topology.shards_with_slots(), *statuses}):
         shard = Shard(name=name, slots=owned[name], wanted_slots=entitled[name])
         shard.weight = weights.get(name, 0)
@@ -96,6 +96,8 @@ def _problems(
         elif status := link.status:
             if status.cluster_id not in ("", topology.cluster_id) and topology.cluster_id:
                 yield f"The database of shard {status.shard} at {address} is another cluster's."
+            if status.shard and max(status.level, 1) < topology.level:
+                yield f"Shard {status.shard} at {address} runs an older shardq; upgrade it."
             yield from (f"Shard {status.shard} at {address}: {text}" for text in status.problems)
 
 

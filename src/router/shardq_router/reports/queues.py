@@ -52,6 +52,7 @@ def _merge(reports: list[QueueReport], missing: list[str]) -> tuple[Queue, Queue
         oldest_due_age=max(ages, key=micros) if ages else None,
         blocked_by=sorted({reason for part in parts for reason in part.blocked_by}),
         unreachable_shards=missing,
+        consumers=max(part.consumers for part in parts),
         due_is_lower_bound=any(part.due_is_lower_bound for part in parts),
     )
     for name in _COUNTS:

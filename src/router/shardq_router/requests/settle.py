@@ -8,14 +8,19 @@ from shardq.v1 import task_pb2 as api
 from shardq.v1.task_service_pb2 import PullRequest, PullResponse, SettleRequest, SettleResponse
 from shardq_cluster.errors import Invalid
 from shardq_cluster.format.identity import NONCE_BYTES, SLOT_COUNT
-from shardq_cluster.link.outcomes import TOO_LARGE, UNREACHABLE
+from shardq_cluster.link.outcomes import TOO_LARGE, UNDELIVERABLE, UNKNOWN, UNREACHABLE
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import Request, Settle
 from shardq_router.requests import validate
 from shardq_router.requests.batches import Batch
 from shardq_router.requests.columns import bare_completions
 
-_TOO_LARGE = "result takes its chain's payloads and results over the limit of 2 MiB"
+_PROGRESS_BYTES = 4 << 10
+_REASONS = {
+    TOO_LARGE: "result takes its chain's payloads and results over the limit of 2 MiB",
+    UNDELIVERABLE: "payload, with the results of its chain and room for a signal, is over 4 MiB",
+    UNKNOWN: "the task's shard runs an older shardq, which lacks this action",
+}
 # The slot, two separators and a nonce, around names of one byte to their limits.
 _SHORTEST_TOKEN = 2 + 2 + NONCE_BYTES + 2
 _LONGEST_TOKEN = _SHORTEST_TOKEN + limits.MAX_QUEUE_NAME_LENGTH + 2 * limits.MAX_KEY_BYTES
@@ -32,7 +37,10 @@ def _encoded(asked: type, outcome: int, error: str = "") -> bytes:
 
 _RESULTS = {
     asked: {
-        TOO_LARGE: _encoded(asked, api.SETTLE_OUTCOME_REJECTED, _TOO_LARGE),
+        **{
+            code: _encoded(asked, api.SETTLE_OUTCOME_REJECTED, why)
+            for code, why in _REASONS.items()
+        },
         **{outcome: _encoded(asked, outcome) for outcome in api.SettleOutcome.values()},
     }
     for asked in (SettleRequest, PullRequest)
@@ -118,6 +126,7 @@ def _check(settlement: api.Settlement, size: int) -> None:
             validate.check_delay(settlement.release.delay, "delay")
         case "extend":
             validate.lease_length(settlement.extend.lease)
+            validate.check_size(len(settlement.extend.progress), "progress", _PROGRESS_BYTES)
         case "park":
             validate.check_delay(settlement.park.timeout, "timeout")
         case _:

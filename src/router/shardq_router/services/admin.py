@@ -10,7 +10,9 @@ from shardq_router.reports.cluster import report_cluster
 from shardq_router.reports.paging import page_size, read_page_token
 from shardq_router.reports.queues import list_queues, read_queue
 from shardq_router.reports.tasks import check_filter, list_tasks, summarize_errors
+from shardq_router.reports.workers import list_workers
 from shardq_router.requests import validate
+from shardq_router.requests.clock import advance_clock
 from shardq_router.services.operations import OperationCalls
 from shardq_router.services.schedules import ScheduleCalls
 
@@ -57,3 +59,13 @@ class AdminService(OperationCalls, ScheduleCalls):
         check_filter(request.filter)
         request.filter.state = request.filter.state or TASK_STATE_DEAD
         return await summarize_errors(self._shards, request.filter)
+
+    async def ListWorkers(self, request: api.ListWorkersRequest) -> api.ListWorkersResponse:
+        if request.queue:
+            validate.check_queue(request.queue)
+        self._shards.require_level(2, "ListWorkers")
+        return await list_workers(self._shards, request)
+
+    async def AdvanceClock(self, request: api.AdvanceClockRequest) -> api.AdvanceClockResponse:
+        self._shards.require_level(2, "AdvanceClock")
+        return await advance_clock(self._shards, request)

@@ -71,7 +71,13 @@ class OperationCalls:
 
     async def StopOperation(self, request: api.StopOperationRequest) -> api.StopOperationResponse:
         asked = Request(subjects=_subjects(request.id), stop_operation=Empty())
-        return api.StopOperationResponse(operation=await self._call(asked))
+        operation = await self._call(asked)
+        if not operation.HasField("finish_time"):
+            # Its last batch has yet to be counted.
+            with suppress(TimeoutError, Unreachable):
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    operation = await self._call(Request(subjects=asked.subjects, wait=Empty()))
+        return api.StopOperationResponse(operation=operation)
 
     async def ListOperations(
         self, request: api.ListOperationsRequest

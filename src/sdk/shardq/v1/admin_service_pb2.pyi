@@ -303,6 +303,7 @@ class QueueStats(_message.Message):
     UNREACHABLE_SHARDS_FIELD_NUMBER: _builtins.int
     DUE_IS_LOWER_BOUND_FIELD_NUMBER: _builtins.int
     TOTALS_FIELD_NUMBER: _builtins.int
+    CONSUMERS_FIELD_NUMBER: _builtins.int
     pending: _builtins.int
     """Waiting, whether due or not."""
     due: _builtins.int
@@ -319,6 +320,8 @@ class QueueStats(_message.Message):
     """Cancelled and still retained."""
     due_is_lower_bound: _builtins.bool
     """Counting stopped early, so `due` is a lower bound."""
+    consumers: _builtins.int
+    """The Pull and Subscribe calls that are open on this queue, over all routers."""
     @_builtins.property
     def oldest_due_age(self) -> _duration_pb2.Duration:
         """How overdue the oldest due task is. Absent if none is due."""
@@ -352,10 +355,11 @@ class QueueStats(_message.Message):
         unreachable_shards: _abc.Iterable[_builtins.str] | None = ...,
         due_is_lower_bound: _builtins.bool = ...,
         totals: Global___QueueTotals | None = ...,
+        consumers: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["oldest_due_age", b"oldest_due_age", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked_by", b"blocked_by", "cancelled", b"cancelled", "dead", b"dead", "done", b"done", "due", b"due", "due_is_lower_bound", b"due_is_lower_bound", "leased", b"leased", "oldest_due_age", b"oldest_due_age", "parked", b"parked", "pending", b"pending", "totals", b"totals", "unreachable_shards", b"unreachable_shards"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked_by", b"blocked_by", "cancelled", b"cancelled", "consumers", b"consumers", "dead", b"dead", "done", b"done", "due", b"due", "due_is_lower_bound", b"due_is_lower_bound", "leased", b"leased", "oldest_due_age", b"oldest_due_age", "parked", b"parked", "pending", b"pending", "totals", b"totals", "unreachable_shards", b"unreachable_shards"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -619,10 +623,15 @@ class GetClusterResponse(_message.Message):
     BALANCED_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     PROBLEMS_FIELD_NUMBER: _builtins.int
+    LEVEL_FIELD_NUMBER: _builtins.int
     balanced: _builtins.bool
     """Every slot is served by the shard that the weights choose, and no move is under way."""
     name: _builtins.str
     """The cluster's name."""
+    level: _builtins.int
+    """The level of the API that this router and every broker support: 1 for version 0.1, which
+    leaves this field 0. A request that needs a higher level is refused.
+    """
     @_builtins.property
     def shards(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shard]:
         """Every shard that is configured or owns slots, by name."""
@@ -638,10 +647,11 @@ class GetClusterResponse(_message.Message):
         balanced: _builtins.bool = ...,
         name: _builtins.str = ...,
         problems: _abc.Iterable[_builtins.str] | None = ...,
+        level: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["balanced", b"balanced", "name", b"name", "problems", b"problems", "shards", b"shards"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["balanced", b"balanced", "level", b"level", "name", b"name", "problems", b"problems", "shards", b"shards"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -992,7 +1002,7 @@ class Operation(_message.Message):
 
     @_builtins.property
     def finish_time(self) -> _timestamp_pb2.Timestamp:
-        """When it was done or stopped."""
+        """When it was done or stopped. Until this is set, the counts may still rise."""
 
     def __init__(
         self,
@@ -1606,3 +1616,165 @@ class DeleteScheduleResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DeleteScheduleResponse: _TypeAlias = DeleteScheduleResponse  # noqa: Y015
+
+@_typing.final
+class ListWorkersRequest(_message.Message):
+    """Asks for a page of workers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    """Default 100; more than 1,000 means 1,000."""
+    page_token: _builtins.str
+    """From the previous response."""
+    queue: _builtins.str
+    """Only the workers of this queue, each with only this queue and its tasks. Empty: all."""
+    def __init__(
+        self,
+        *,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+        queue: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "queue", b"queue"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListWorkersRequest: _TypeAlias = ListWorkersRequest  # noqa: Y015
+
+@_typing.final
+class ListWorkersResponse(_message.Message):
+    """A page of workers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKERS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    UNREACHABLE_SHARDS_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def workers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Worker]:
+        """By name."""
+
+    @_builtins.property
+    def unreachable_shards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Shards whose tasks are missing from tasks_held."""
+
+    def __init__(
+        self,
+        *,
+        workers: _abc.Iterable[Global___Worker] | None = ...,
+        next_page_token: _builtins.str = ...,
+        unreachable_shards: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "unreachable_shards", b"unreachable_shards", "workers", b"workers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListWorkersResponse: _TypeAlias = ListWorkersResponse  # noqa: Y015
+
+@_typing.final
+class Worker(_message.Message):
+    """The open Pull and Subscribe calls that share a `worker`. One that has closed stays for 2 s, so
+    that a consumer that polls is listed between its calls.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    QUEUES_FIELD_NUMBER: _builtins.int
+    TASKS_HELD_FIELD_NUMBER: _builtins.int
+    CONNECT_TIME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Empty for all the consumers that gave no name."""
+    tasks_held: _builtins.int
+    """Its open leases."""
+    @_builtins.property
+    def queues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What it consumes, sorted."""
+
+    @_builtins.property
+    def connect_time(self) -> _timestamp_pb2.Timestamp:
+        """Since when it has been connected."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        queues: _abc.Iterable[_builtins.str] | None = ...,
+        tasks_held: _builtins.int = ...,
+        connect_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["connect_time", b"connect_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connect_time", b"connect_time", "name", b"name", "queues", b"queues", "tasks_held", b"tasks_held"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Worker: _TypeAlias = Worker  # noqa: Y015
+
+@_typing.final
+class AdvanceClockRequest(_message.Message):
+    """How to move a test cluster's time."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DURATION_FIELD_NUMBER: _builtins.int
+    RESET_FIELD_NUMBER: _builtins.int
+    reset: _builtins.bool
+    """First go back to the real time, as between two tests."""
+    @_builtins.property
+    def duration(self) -> _duration_pb2.Duration:
+        """0 or more. 0 only waits for what is due now."""
+
+    def __init__(
+        self,
+        *,
+        duration: _duration_pb2.Duration | None = ...,
+        reset: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "reset", b"reset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AdvanceClockRequest: _TypeAlias = AdvanceClockRequest  # noqa: Y015
+
+@_typing.final
+class AdvanceClockResponse(_message.Message):
+    """Where a test cluster's time stands."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    NEXT_EVENT_TIME_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """The shards' time, which runs on from here."""
+
+    @_builtins.property
+    def next_event_time(self) -> _timestamp_pb2.Timestamp:
+        """When a task next falls due, expires or times out, or a schedule fires. Absent: never."""
+
+    def __init__(
+        self,
+        *,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        next_event_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["next_event_time", b"next_event_time", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_event_time", b"next_event_time", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AdvanceClockResponse: _TypeAlias = AdvanceClockResponse  # noqa: Y015

@@ -103,6 +103,16 @@ class AdminServiceStub(object):
                 request_serializer=shardq_dot_v1_dot_admin__service__pb2.DeleteScheduleRequest.SerializeToString,
                 response_deserializer=shardq_dot_v1_dot_admin__service__pb2.DeleteScheduleResponse.FromString,
                 _registered_method=True)
+        self.ListWorkers = channel.unary_unary(
+                '/shardq.v1.AdminService/ListWorkers',
+                request_serializer=shardq_dot_v1_dot_admin__service__pb2.ListWorkersRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_admin__service__pb2.ListWorkersResponse.FromString,
+                _registered_method=True)
+        self.AdvanceClock = channel.unary_unary(
+                '/shardq.v1.AdminService/AdvanceClock',
+                request_serializer=shardq_dot_v1_dot_admin__service__pb2.AdvanceClockRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_admin__service__pb2.AdvanceClockResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer(object):
@@ -237,6 +247,22 @@ class AdminServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListWorkers(self, request, context):
+        """Lists the connected consumers of all routers, by name. A change shows within a second.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AdvanceClock(self, request, context):
+        """For tests: moves every shard's time forward, and answers once all that fell due has happened,
+        such as time-outs, schedules, expiry, retention and forwarding. Not safe to repeat.
+        FAILED_PRECONDITION except under `shardq dev --test-clock`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -324,6 +350,16 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.DeleteSchedule,
                     request_deserializer=shardq_dot_v1_dot_admin__service__pb2.DeleteScheduleRequest.FromString,
                     response_serializer=shardq_dot_v1_dot_admin__service__pb2.DeleteScheduleResponse.SerializeToString,
+            ),
+            'ListWorkers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListWorkers,
+                    request_deserializer=shardq_dot_v1_dot_admin__service__pb2.ListWorkersRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_admin__service__pb2.ListWorkersResponse.SerializeToString,
+            ),
+            'AdvanceClock': grpc.unary_unary_rpc_method_handler(
+                    servicer.AdvanceClock,
+                    request_deserializer=shardq_dot_v1_dot_admin__service__pb2.AdvanceClockRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_admin__service__pb2.AdvanceClockResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -787,6 +823,60 @@ class AdminService(object):
             '/shardq.v1.AdminService/DeleteSchedule',
             shardq_dot_v1_dot_admin__service__pb2.DeleteScheduleRequest.SerializeToString,
             shardq_dot_v1_dot_admin__service__pb2.DeleteScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListWorkers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.AdminService/ListWorkers',
+            shardq_dot_v1_dot_admin__service__pb2.ListWorkersRequest.SerializeToString,
+            shardq_dot_v1_dot_admin__service__pb2.ListWorkersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AdvanceClock(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.AdminService/AdvanceClock',
+            shardq_dot_v1_dot_admin__service__pb2.AdvanceClockRequest.SerializeToString,
+            shardq_dot_v1_dot_admin__service__pb2.AdvanceClockResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -83,6 +83,13 @@ class AdminServiceStub:
     """Lists schedules by name."""
     DeleteSchedule: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.DeleteScheduleRequest, _admin_service_pb2.DeleteScheduleResponse]
     """Ends a schedule. Tasks that it has made stay. NOT_FOUND if it is unknown."""
+    ListWorkers: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListWorkersRequest, _admin_service_pb2.ListWorkersResponse]
+    """Lists the connected consumers of all routers, by name. A change shows within a second."""
+    AdvanceClock: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.AdvanceClockRequest, _admin_service_pb2.AdvanceClockResponse]
+    """For tests: moves every shard's time forward, and answers once all that fell due has happened,
+    such as time-outs, schedules, expiry, retention and forwarding. Not safe to repeat.
+    FAILED_PRECONDITION except under `shardq dev --test-clock`.
+    """
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
@@ -139,6 +146,13 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Lists schedules by name."""
     DeleteSchedule: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.DeleteScheduleRequest, _admin_service_pb2.DeleteScheduleResponse]  # type: ignore[assignment]
     """Ends a schedule. Tasks that it has made stay. NOT_FOUND if it is unknown."""
+    ListWorkers: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListWorkersRequest, _admin_service_pb2.ListWorkersResponse]  # type: ignore[assignment]
+    """Lists the connected consumers of all routers, by name. A change shows within a second."""
+    AdvanceClock: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.AdvanceClockRequest, _admin_service_pb2.AdvanceClockResponse]  # type: ignore[assignment]
+    """For tests: moves every shard's time forward, and answers once all that fell due has happened,
+    such as time-outs, schedules, expiry, retention and forwarding. Not safe to repeat.
+    FAILED_PRECONDITION except under `shardq dev --test-clock`.
+    """
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     """Inspects and configures the cluster. Status codes are as for TaskService. Every call is safe
@@ -294,5 +308,24 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.DeleteScheduleResponse, _abc.Awaitable[_admin_service_pb2.DeleteScheduleResponse]]:
         """Ends a schedule. Tasks that it has made stay. NOT_FOUND if it is unknown."""
+
+    @_abc_1.abstractmethod
+    def ListWorkers(
+        self,
+        request: _admin_service_pb2.ListWorkersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.ListWorkersResponse, _abc.Awaitable[_admin_service_pb2.ListWorkersResponse]]:
+        """Lists the connected consumers of all routers, by name. A change shows within a second."""
+
+    @_abc_1.abstractmethod
+    def AdvanceClock(
+        self,
+        request: _admin_service_pb2.AdvanceClockRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.AdvanceClockResponse, _abc.Awaitable[_admin_service_pb2.AdvanceClockResponse]]:
+        """For tests: moves every shard's time forward, and answers once all that fell due has happened,
+        such as time-outs, schedules, expiry, retention and forwarding. Not safe to repeat.
+        FAILED_PRECONDITION except under `shardq dev --test-clock`.
+        """
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

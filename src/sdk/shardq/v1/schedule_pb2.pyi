@@ -89,6 +89,7 @@ class Schedule(_message.Message):
     OVERLAP_FIELD_NUMBER: _builtins.int
     NEXT_FIRE_TIMES_FIELD_NUMBER: _builtins.int
     LAST_FIRE_TIME_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Required: 1 to 128 of A-Z a-z 0-9 _ . : -"""
     cron: _builtins.str
@@ -102,6 +103,8 @@ class Schedule(_message.Message):
     """What to do about missed ticks. Default ONCE."""
     overlap: Global___Overlap.ValueType
     """What to do while the last firing has not finished. Default SKIP."""
+    error: _builtins.str
+    """Set by the server: why it cannot fire now, such as a time zone that its broker lacks."""
     @_builtins.property
     def every(self) -> _duration_pb2.Duration:
         """At least 0.1 s; counted from the whole second in which the schedule was put."""
@@ -132,10 +135,11 @@ class Schedule(_message.Message):
         overlap: Global___Overlap.ValueType = ...,
         next_fire_times: _abc.Iterable[_timestamp_pb2.Timestamp] | None = ...,
         last_fire_time: _timestamp_pb2.Timestamp | None = ...,
+        error: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "every", b"every", "last_fire_time", b"last_fire_time", "task", b"task", "ticks", b"ticks"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "every", b"every", "last_fire_time", b"last_fire_time", "misfire", b"misfire", "name", b"name", "next_fire_times", b"next_fire_times", "overlap", b"overlap", "task", b"task", "ticks", b"ticks", "time_zone", b"time_zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "error", b"error", "every", b"every", "last_fire_time", b"last_fire_time", "misfire", b"misfire", "name", b"name", "next_fire_times", b"next_fire_times", "overlap", b"overlap", "task", b"task", "ticks", b"ticks", "time_zone", b"time_zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_ticks: _TypeAlias = _typing.Literal["cron", "every"]  # noqa: Y015
     _WhichOneofArgType_ticks: _TypeAlias = _typing.Literal["ticks", b"ticks"]  # noqa: Y015

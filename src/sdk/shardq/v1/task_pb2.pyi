@@ -120,6 +120,8 @@ class _DeadReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DeadReason
     """A worker failed it with `permanent`."""
     DEAD_REASON_EXPIRED: _DeadReason.ValueType  # 3
     """Its expire_time passed before an attempt could start."""
+    DEAD_REASON_DAMAGED: _DeadReason.ValueType  # 4
+    """The broker could not read or deliver its stored row. last_error says why."""
 
 class DeadReason(_DeadReason, metaclass=_DeadReasonEnumTypeWrapper):
     """Why a task is dead."""
@@ -132,6 +134,8 @@ DEAD_REASON_PERMANENT_FAILURE: DeadReason.ValueType  # 2
 """A worker failed it with `permanent`."""
 DEAD_REASON_EXPIRED: DeadReason.ValueType  # 3
 """Its expire_time passed before an attempt could start."""
+DEAD_REASON_DAMAGED: DeadReason.ValueType  # 4
+"""The broker could not read or deliver its stored row. last_error says why."""
 Global___DeadReason: _TypeAlias = DeadReason  # noqa: Y015
 
 class _SettleOutcome:
@@ -338,6 +342,9 @@ class Task(_message.Message):
     SIGNAL_FIELD_NUMBER: _builtins.int
     TOPIC_FIELD_NUMBER: _builtins.int
     CHAIN_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """As enqueued."""
     key: _builtins.str
@@ -372,6 +379,10 @@ class Task(_message.Message):
     """Another run waits behind this one."""
     topic: _builtins.str
     """Set if it came from Publish."""
+    worker: _builtins.str
+    """While a lease is open: the `worker` that its consumer named. Not sent in deliveries."""
+    progress: _builtins.bytes
+    """While a lease is open: the latest Extend.progress of this attempt."""
     @_builtins.property
     def headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """As enqueued."""
@@ -408,6 +419,12 @@ class Task(_message.Message):
     def chain(self) -> Global___ChainContext:
         """Set if it is a step of a chain."""
 
+    @_builtins.property
+    def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
+        """The run's first failed attempt and its last ten. Not sent in deliveries, and left out of
+        listings unless payloads are asked for.
+        """
+
     def __init__(
         self,
         *,
@@ -436,16 +453,61 @@ class Task(_message.Message):
         signal: Global___TaskSignal | None = ...,
         topic: _builtins.str = ...,
         chain: Global___ChainContext | None = ...,
+        worker: _builtins.str = ...,
+        progress: _builtins.bytes = ...,
+        history: _abc.Iterable[Global___Attempt] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "chain", b"chain", "create_time", b"create_time", "due_time", b"due_time", "expire_time", b"expire_time", "finish_time", b"finish_time", "lease_expire_time", b"lease_expire_time", "max_attempts", b"max_attempts", "signal", b"signal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "attempt", b"attempt", "chain", b"chain", "create_time", b"create_time", "dead_reason", b"dead_reason", "due_time", b"due_time", "expire_time", b"expire_time", "finish_time", b"finish_time", "group", b"group", "has_successor", b"has_successor", "headers", b"headers", "id", b"id", "key", b"key", "last_error", b"last_error", "lease_expire_time", b"lease_expire_time", "lease_lapsed", b"lease_lapsed", "lease_token", b"lease_token", "max_attempts", b"max_attempts", "payload", b"payload", "priority", b"priority", "queue", b"queue", "result", b"result", "result_headers", b"result_headers", "signal", b"signal", "state", b"state", "topic", b"topic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "attempt", b"attempt", "chain", b"chain", "create_time", b"create_time", "dead_reason", b"dead_reason", "due_time", b"due_time", "expire_time", b"expire_time", "finish_time", b"finish_time", "group", b"group", "has_successor", b"has_successor", "headers", b"headers", "history", b"history", "id", b"id", "key", b"key", "last_error", b"last_error", "lease_expire_time", b"lease_expire_time", "lease_lapsed", b"lease_lapsed", "lease_token", b"lease_token", "max_attempts", b"max_attempts", "payload", b"payload", "priority", b"priority", "progress", b"progress", "queue", b"queue", "result", b"result", "result_headers", b"result_headers", "signal", b"signal", "state", b"state", "topic", b"topic", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_attempts: _TypeAlias = _typing.Literal["max_attempts"]  # noqa: Y015
     _WhichOneofArgType__max_attempts: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_attempts) -> _WhichOneofReturnType__max_attempts | None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class Attempt(_message.Message):
+    """An attempt that failed or lapsed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    attempt: _builtins.int
+    """Counted from 1."""
+    worker: _builtins.str
+    """The `worker` that its consumer named."""
+    error: _builtins.str
+    """Its error. Of a long one, the first 500 and the last 1,500 characters."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When it was leased. Absent if that was before an upgrade from version 0.1."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """When it failed or lapsed."""
+
+    def __init__(
+        self,
+        *,
+        attempt: _builtins.int = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        worker: _builtins.str = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "end_time", b"end_time", "error", b"error", "start_time", b"start_time", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
 
 @_typing.final
 class ChainContext(_message.Message):
@@ -757,6 +819,9 @@ class Extend(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     LEASE_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    progress: _builtins.bytes
+    """Up to 4 KiB, usually JSON; shown as Task.progress. Absent: unchanged."""
     @_builtins.property
     def lease(self) -> _duration_pb2.Duration:
         """The lease ends this long from now; up to 24 h. Absent: the length it was delivered with."""
@@ -765,12 +830,15 @@ class Extend(_message.Message):
         self,
         *,
         lease: _duration_pb2.Duration | None = ...,
+        progress: _builtins.bytes | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_progress", b"_progress", "lease", b"lease", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_progress", b"_progress", "lease", b"lease", "progress", b"progress"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__progress: _TypeAlias = _typing.Literal["progress"]  # noqa: Y015
+    _WhichOneofArgType__progress: _TypeAlias = _typing.Literal["_progress", b"_progress"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__progress) -> _WhichOneofReturnType__progress | None: ...
 
 Global___Extend: _TypeAlias = Extend  # noqa: Y015
 

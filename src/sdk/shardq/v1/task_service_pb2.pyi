@@ -208,12 +208,15 @@ class PullRequest(_message.Message):
     LEASE_FIELD_NUMBER: _builtins.int
     SETTLEMENTS_FIELD_NUMBER: _builtins.int
     RELEASE_ON_DISCONNECT_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
     max_tasks: _builtins.int
     """Absent: 1. Up to 10,000; 0 only settles. A response is also cut by bytes."""
     release_on_disconnect: _builtins.bool
     """If the stream breaks or is cancelled, cut the leases of these tasks to 5 s unless they are
     extended. Closing the sending side and reading to the end is no break.
     """
+    worker: _builtins.str
+    """Names the consumer in Task.worker and ListWorkers: up to 128 bytes of any Unicode but NUL."""
     @_builtins.property
     def queues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """1 to 10,000 names; may be empty when max_tasks is 0."""
@@ -239,10 +242,11 @@ class PullRequest(_message.Message):
         lease: _duration_pb2.Duration | None = ...,
         settlements: _abc.Iterable[_task_pb2.Settlement] | None = ...,
         release_on_disconnect: _builtins.bool = ...,
+        worker: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_tasks", b"_max_tasks", "lease", b"lease", "max_tasks", b"max_tasks", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tasks", b"_max_tasks", "lease", b"lease", "max_tasks", b"max_tasks", "queues", b"queues", "release_on_disconnect", b"release_on_disconnect", "settlements", b"settlements", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tasks", b"_max_tasks", "lease", b"lease", "max_tasks", b"max_tasks", "queues", b"queues", "release_on_disconnect", b"release_on_disconnect", "settlements", b"settlements", "wait", b"wait", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_tasks: _TypeAlias = _typing.Literal["max_tasks"]  # noqa: Y015
     _WhichOneofArgType__max_tasks: _TypeAlias = _typing.Literal["_max_tasks", b"_max_tasks"]  # noqa: Y015
@@ -290,10 +294,13 @@ class SubscribeRequest(_message.Message):
     MAX_IN_FLIGHT_FIELD_NUMBER: _builtins.int
     LEASE_FIELD_NUMBER: _builtins.int
     RELEASE_ON_DISCONNECT_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
     max_in_flight: _builtins.int
     """The most unsettled tasks at once, over all the queues: 1 to 100,000. Absent: 1."""
     release_on_disconnect: _builtins.bool
     """When the stream ends, cut its leases to 5 s unless they are extended."""
+    worker: _builtins.str
+    """Names the consumer in Task.worker and ListWorkers: up to 128 bytes of any Unicode but NUL."""
     @_builtins.property
     def queues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """1 to 10,000 names."""
@@ -309,10 +316,11 @@ class SubscribeRequest(_message.Message):
         max_in_flight: _builtins.int | None = ...,
         lease: _duration_pb2.Duration | None = ...,
         release_on_disconnect: _builtins.bool = ...,
+        worker: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_in_flight", b"_max_in_flight", "lease", b"lease", "max_in_flight", b"max_in_flight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_in_flight", b"_max_in_flight", "lease", b"lease", "max_in_flight", b"max_in_flight", "queues", b"queues", "release_on_disconnect", b"release_on_disconnect"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_in_flight", b"_max_in_flight", "lease", b"lease", "max_in_flight", b"max_in_flight", "queues", b"queues", "release_on_disconnect", b"release_on_disconnect", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_in_flight: _TypeAlias = _typing.Literal["max_in_flight"]  # noqa: Y015
     _WhichOneofArgType__max_in_flight: _TypeAlias = _typing.Literal["_max_in_flight", b"_max_in_flight"]  # noqa: Y015

@@ -23,6 +23,7 @@ class Simulation:
         self.backlogs = backlogs
         self.limits = {name: Borrowing(self.policy) for name in backlogs}
         self.leases = {name: [] for name in backlogs}
+        self.terms = dict.fromkeys(backlogs, 1)
         self.deliveries = []
         self.most_leased = 0
         self.now = 1000 * SECOND
@@ -37,6 +38,11 @@ class Simulation:
                 self._deliver(name)
                 self._report(name)
             self.most_leased = max(self.most_leased, sum(map(len, self.leases.values())))
+        return self
+
+    def restart(self, name):
+        self.limits[name], self._lender = Borrowing(self.policy), Lender()
+        self.terms[name] += 1
         return self
 
     def most_in_a_second(self):
@@ -57,7 +63,7 @@ class Simulation:
         if need is None or not limits.is_urgent(self.now, need):
             return
         limits.note_report(self.now)
-        report = Borrow(shard=name, term=1, sequence=next(self._sequence)), need
+        report = Borrow(shard=name, term=self.terms[name], sequence=next(self._sequence)), need
         if self._unlucky():
             self._stray.append(report)
             return
@@ -134,3 +140,20 @@ def test_a_share_that_is_being_returned_does_not_cover_leases_that_move_in():
     assert limits.home_knows_of(3)
     assert limits.need(SECOND, 1, 0, 0, 0).held.leases == 0
     assert not limits.home_knows_of(3)
+
+
+@pytest.mark.parametrize("shards", [2, 3, 8])
+@pytest.mark.parametrize("rate", [1, 3, 5, 11])
+def test_a_low_rate_is_reached_on_any_number_of_shards(shards, rate):
+    simulation = Simulation(dict.fromkeys("abcdefgh"[:shards], 9999), rate_limit=rate).run(2)
+    before = len(simulation.deliveries)
+    assert len(simulation.run(20).deliveries) - before >= 0.95 * rate * 20
+    assert simulation.most_in_a_second() <= rate
+
+
+def test_restarts_neither_free_a_permit_early_nor_put_it_off():
+    simulation = Simulation({"a": 9999}, rate_limit=1 / 30, burst=2).run(3)
+    assert len(simulation.deliveries) == 3
+    for _ in range(3):
+        assert len(simulation.restart("a").run(9).deliveries) == 3
+    assert len(simulation.run(3).deliveries) == 4

@@ -10,13 +10,14 @@ from types import SimpleNamespace
 
 import psycopg
 
+from shardq.limits import LEVEL
 from shardq_broker.core.slots import Phase, Slot
 from shardq_broker.features.moves.job import Mover
 from shardq_broker.loop.caller import Caller
 from shardq_broker.loop.dispatch import dispatch
 from shardq_broker.loop.leader import Leader
 from shardq_broker.loop.turn import Stage
-from shardq_broker.process.clock import SystemClock
+from shardq_broker.process.clock import system_clock
 from shardq_broker.store import lock, schema
 from shardq_broker.store.listings import new_readers
 from shardq_broker.store.session import Database, drop_connection, fetch
@@ -47,7 +48,7 @@ class Broker:
         while not await lock.try_lock(self._connection, self._database):
             await asyncio.sleep(0.005)
         term = await lock.begin_term(self._connection)
-        self.leader = await Leader.recover(self._connection, self.name, SystemClock())
+        self.leader = await Leader.recover(self._connection, self.name, system_clock())
         self.table = self.leader.shard.slots
         self._submit, self.leader.submit = self.leader.submit, self._submit_watched
         readers = await enter(new_readers(self._database, term))
@@ -75,6 +76,7 @@ class Broker:
     def status(self):
         return Status(
             shard=self.name,
+            level=LEVEL,
             owners=[slot.owner for slot in self.table.slots],
             epochs=[slot.epoch for slot in self.table.slots],
             leaving_slots=len(self.table.in_phase(Phase.LEAVING, Phase.GIVEN, Phase.CLEARING)),

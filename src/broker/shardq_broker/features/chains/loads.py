@@ -1,6 +1,6 @@
 """Loading the chains that a turn's changes move forward."""
 
-from shardq_broker.core.rows import Row
+from shardq_broker.core.rows import Row, blaming
 from shardq_broker.features.chains import rules
 from shardq_broker.loop.turn import Turn
 from shardq_cluster.format.records import CHAINS, chain_identity
@@ -16,7 +16,8 @@ async def follow_steps(turn: Turn) -> None:
     await turn.load_bodies_regardless(filter(None, map(work.rows.get, identities)), payloads=True)
     for identity, step in zip(identities, steps, strict=True):
         if row := work.rows[identity]:
-            rules.follow_step(shard, row, step)
+            with blaming(row):
+                rules.follow_step(shard, row, step)
 
 
 async def begin_chains(turn: Turn, heads: list[Row]) -> None:
@@ -24,4 +25,5 @@ async def begin_chains(turn: Turn, heads: list[Row]) -> None:
     starting = [row for row in heads if row.queue == CHAINS]
     await turn.load_bodies_regardless(starting, payloads=True)
     for row in starting:
-        rules.begin(turn.shard, row)
+        with blaming(row):
+            rules.begin(turn.shard, row)

@@ -13,13 +13,14 @@ from shardq_cluster.format.records import OUTBOX
 from shardq_cluster.link.outcomes import APPLIED
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import Deliver, Request
+from shardq_cluster.v1.records_pb2 import Parcel
 
 
 class Forwarder:
     def __init__(self, leader: Leader, peers: ShardClient) -> None:
         self._leader = leader
         self._peers = peers
-        self._records = RecordConsumer(leader, OUTBOX, at_once=500)
+        self._records = RecordConsumer(leader, OUTBOX, Parcel, at_once=500)
 
     async def run_once(self) -> float:
         parcels = await self._records.next_records()
@@ -34,7 +35,10 @@ class Forwarder:
         def request_for(indexes: Sequence[int]) -> Request:
             some = [sendable[index] for index in indexes]
             return Request(
-                deliver=Deliver(parcel_ids=[p.id for p in some], parcels=[p.content for p in some])
+                deliver=Deliver(
+                    parcel_ids=[p.id for p in some],
+                    parcels=[p.content.SerializeToString() for p in some],
+                )
             )
 
         receipts = [receipt_for(parcel.identity) for parcel in sendable]

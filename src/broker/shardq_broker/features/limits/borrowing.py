@@ -50,7 +50,7 @@ class Borrowing:
         self._noted = Need(settings_version=-1)
         # The least that the ledger can say, whichever of our reports have arrived.
         self._leases_in_ledger = 0
-        self._reported_at = self._heard_at = 0
+        self._reported_at = self._heard_at = self._returned_busy_until = 0
         # Part of our fair share is still with other shards.
         self._owed = False
         # Since the last report.
@@ -66,6 +66,12 @@ class Borrowing:
         self.succeeded = self.failed = 0
         if not policy.breaker:
             self.breaker = BREAKER_PHASE_UNSPECIFIED
+
+    def shift(self, step: int) -> None:
+        """The shard's time has taken a step."""
+        self._pacer.shift(step)
+        self._returned_busy_until += step
+        self._reported_at = self._heard_at = self._denied_since = 0
 
     def room(self, now: int, leased: int) -> tuple[int, int]:
         """How many may be delivered now, and if none, when time alone changes that."""
@@ -112,9 +118,22 @@ class Borrowing:
     def home_knows_of(self, leased: int) -> bool:
         return not self._policy.limits_leases or leased <= self._leases_in_ledger
 
-    def need(self, now: int, version: int, leased: int, pending: int, ready: int) -> Need | None:
-        """What to tell the home, giving up what is neither used nor usable. None if at rest."""
+    def need(
+        self, now: int, version: int, leased: int, pending: int, ready: int, *, early: bool = True
+    ) -> Need | None:
+        """What to tell the home, giving up what is neither used nor usable. None if at rest.
+
+        With `early`, a single permit goes back before it is free, so that none of its next period
+        is lost on the way to the shard whose turn it is.
+        """
         self._advance(now)
+        pacer = self._pacer
+        if (
+            early
+            and self._noted.settings_version == version
+            and pacer.permits_used == self._usable.permits + 1
+        ):
+            self._returned_busy_until = max(self._returned_busy_until, pacer.give_up_permit())
         used, wanted = self._demand(leased, pending, ready)
         for kind in KINDS:
             setattr(self._held, kind, max(getattr(used, kind), getattr(self._usable, kind)))
@@ -130,7 +149,12 @@ class Borrowing:
         # Permits come free with time alone, and must then be returned.
         satisfied = self._held == used == wanted and not used.permits
         self._leases_in_ledger = min(self._leases_in_ledger, need.held.leases)
-        return None if satisfied and need == self._noted else need
+        if satisfied and need == self._noted:
+            return None
+        need.returned_busy_for = max(self._returned_busy_until - now, 0)
+        if self._held.permits == used.permits == 1:
+            need.only_permit_busy_for = pacer.busy_for()
+        return need
 
     def is_urgent(self, now: int, need: Need) -> bool:
         """Whether the home must hear of this need now."""
@@ -155,6 +179,8 @@ class Borrowing:
         self._advance(now)
         if loan.extra.permits and not self._usable.permits:
             self._pacer.skip_first_wait()
+        if loan.extra.permits and loan.extra_busy_for:
+            self._pacer.take_busy_permits(loan.extra.permits, loan.extra_busy_for)
         self._leases_in_ledger = need.held.leases + loan.extra.leases
         self._noted = Need(
             settings_version=need.settings_version, used=need.used, wanted=need.wanted

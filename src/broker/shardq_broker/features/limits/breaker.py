@@ -33,6 +33,8 @@ class Outcomes:
 def advance(
     ledger: records.Ledger, policy: BreakerPolicy | None, outcomes: Outcomes, need: Need, now: int
 ) -> None:
+    # The clock may have been set back.
+    ledger.breaker_since = min(ledger.breaker_since, now)
     phase, elapsed = ledger.breaker, now - ledger.breaker_since
     if policy is None:
         phase = records.BREAKER_PHASE_UNSPECIFIED

@@ -30,7 +30,9 @@ async def lend(turn: Turn, call: Call) -> Reply:
         for name in set(ledger.accounts) - members:
             del ledger.accounts[name]
         queue.lender = queue.lender or Lender()
-        loan = queue.lender.lend(ledger, queue.policy, borrow, need, serving, shard.now)
+        loan = queue.lender.lend(
+            ledger, queue.policy, borrow, need, serving, shard.now, early=call.caller.level >= 2
+        )
         reply.loans.append(loan)
         if ledger != content_of(row, Ledger):
             store_record(shard, identity, ledger)

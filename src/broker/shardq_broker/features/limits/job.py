@@ -19,7 +19,7 @@ from shardq_cluster.v1.link_pb2 import Borrow, Need, Reply, Request
 
 _TICK_SECONDS = 0.02
 _QUEUES_AT_ONCE = 500
-# The last term's deliveries are forgotten, so its permits stay lent until they must be free.
+# The last term's deliveries are forgotten. A home of level 1 does not allow for them, so we wait.
 _INHERITED_PERMITS = SECOND + SECOND // 20
 
 
@@ -49,7 +49,7 @@ class Borrower:
     async def _collect(self, turn: Turn) -> tuple[dict[str, dict[QueueState, Need]], float]:
         """In a turn, so that what is reported as given up has been committed by then."""
         shard, topology, began = turn.shard, self._peers.topology, time.process_time()
-        if shard.now > self._started_at + _INHERITED_PERMITS:
+        if topology.level >= 2 or shard.now > self._started_at + _INHERITED_PERMITS:
             self._rated_before.clear()
         needs: defaultdict[str, dict[QueueState, Need]] = defaultdict(dict)
         for queue in shard.borrowing - self._asking - self._rated_before:
@@ -57,7 +57,9 @@ class Borrower:
             if home not in topology.leaders or len(needs.get(home, ())) == _QUEUES_AT_ONCE:
                 continue
             version, ready = queue.settings.version, ready_count(shard, queue)
-            need = limits.need(shard.now, version, queue.leased, queue.pending(), ready)
+            need = limits.need(
+                shard.now, version, queue.leased, queue.pending(), ready, early=topology.level >= 2
+            )
             if need is None or not queue.policy.limited:
                 shard.borrowing.discard(queue)
             elif limits.is_urgent(shard.now, need):

@@ -16,6 +16,8 @@ _SILENT_AFTER = 2 * SECOND
 # What nobody asks for goes to the shards that have asked for something within this time.
 _ACTIVE_FOR = SECOND
 _ROTATE_EVERY = SECOND // 2
+_ROTATE_AFTER_PERIODS = 2
+_LONG_PERIOD = 5 * SECOND
 
 
 class Lender:
@@ -25,7 +27,6 @@ class Lender:
         self._needs: dict[str, tuple[Need, int]] = {}
         self._active_at: dict[tuple[str, str], int] = {}
         self._outcomes = Outcomes()
-        self._burst_debt, self._debt_at = 0.0, 0
 
     def lend(
         self,
@@ -35,11 +36,16 @@ class Lender:
         need: Need,
         serving: Collection[str],
         now: int,
+        *,
+        early: bool = True,
     ) -> Loan:
+        """With `early`, permits are lent before they are free, and the loan says when they are."""
         account = ledger.accounts[borrow.shard]
         if (borrow.term, borrow.sequence) <= (account.term, account.sequence):
             return Loan()
-        self._repay_burst(policy, now, need.burst_spent)
+        spent = need.burst_spent + (account.held.burst if borrow.term > account.term else 0)
+        self._repay_burst(ledger, policy, now, spent)
+        busy_for = _take_back_permits(ledger, policy, borrow, need, now)
         self._needs[borrow.shard] = Need.FromString(need.SerializeToString()), now
         advance(ledger, policy.breaker, self._outcomes, need, now)
         loan = Loan(noted=True, breaker=ledger.breaker)
@@ -55,12 +61,21 @@ class Lender:
         held = records.Shares()
         for kind in KINDS:
             total, own = getattr(capacity, kind), getattr(need.held, kind)
-            fair = self._fair_shares(ledger, kind, total, now)[borrow.shard]
+            fair = self._fair_shares(ledger, kind, total, now, policy.period)[borrow.shard]
             free = total - own - sum(getattr(each.held, kind) for each in others)
             extra = max(min(fair - own, free), 0) if all_heard else 0
+            if kind == "permits" and busy_for and not early:
+                extra = 0
             setattr(loan.fair, kind, fair)
             setattr(loan.extra, kind, extra)
             setattr(held, kind, own + extra)
+        if loan.extra.permits:
+            loan.extra_busy_for = busy_for
+        if policy.period > _LONG_PERIOD and held.permits == 1:
+            # Reports repeat it a little later each time, which must not cost a write each.
+            until = now + (need.only_permit_busy_for or loan.extra_busy_for)
+            if until > max(account.only_permit_busy_until, now):
+                account.only_permit_busy_until = until + SECOND
         loan.full = all_heard and self._pending(ledger, now) >= capacity.pending
         # The stamp is stored with every change, so that no older report can undo one.
         stamp = borrow.term, need.settings_version
@@ -87,14 +102,17 @@ class Lender:
         elif ledger.breaker == records.BREAKER_PHASE_RAMPING and policy.breaker:
             capacity.permits = ramped(policy.breaker, policy.permits, now - ledger.breaker_since)
         else:
-            capacity.burst = max(policy.burst - ceil(self._burst_debt), 0)
+            capacity.burst = max(policy.burst - ceil(ledger.burst_debt), 0)
         return capacity
 
-    def _repay_burst(self, policy: Policy, now: int, spent: int) -> None:
+    def _repay_burst(self, ledger: records.Ledger, policy: Policy, now: int, spent: int) -> None:
         """Permits that nobody wants restore the burst."""
-        wanted = sum(need.wanted.permits for need in self._recent_needs(now).values())
-        repaid = max(policy.permits - wanted, 0) * max(now - self._debt_at, 0) / policy.period
-        self._burst_debt, self._debt_at = max(self._burst_debt - repaid, 0) + spent, now
+        if ledger.burst_debt or spent:
+            wanted = sum(need.wanted.permits for need in self._recent_needs(now).values())
+            elapsed = max(now - ledger.burst_debt_at, 0)
+            repaid = max(policy.permits - wanted, 0) * elapsed / policy.period
+            ledger.burst_debt = max(ledger.burst_debt - repaid, 0) + spent
+            ledger.burst_debt_at = now
 
     def _recent_needs(self, now: int) -> dict[str, Need]:
         return {name: need for name, (need, at) in self._needs.items() if now - at < _SILENT_AFTER}
@@ -107,12 +125,13 @@ class Lender:
         )
 
     def _fair_shares(
-        self, ledger: records.Ledger, kind: str, total: int, now: int
+        self, ledger: records.Ledger, kind: str, total: int, now: int, period: int
     ) -> dict[str, int]:
         needs = self._recent_needs(now)
         names = sorted(needs)
         # When there is less than one for each, they take turns.
-        first = now // _ROTATE_EVERY % len(names)
+        turn = _ROTATE_AFTER_PERIODS * period if kind == "permits" else _ROTATE_EVERY
+        first = now // turn % len(names)
         names = names[first:] + names[:first]
         # Stored tasks cannot be given back on request, as leases and permits are in time.
         shares = {name: needs[name].used.pending if kind == "pending" else 0 for name in names}
@@ -125,6 +144,22 @@ class Lender:
         left = total - sum(getattr(each.held, kind) for each in silent) - sum(shares.values())
         _spread(shares, dict.fromkeys(recently_active, _UNLIMITED), _spread(shares, wants, left))
         return shares
+
+
+def _take_back_permits(
+    ledger: records.Ledger, policy: Policy, borrow: Borrow, need: Need, now: int
+) -> int:
+    """Returns how long the permits that are not lent stay busy."""
+    account, until = ledger.accounts[borrow.shard], ledger.permits_busy_until
+    if borrow.term > account.term and account.held.permits:
+        # The shard has forgotten its deliveries, so assume the latest that it can have made.
+        unused = account.held.permits == 1 and now + 2 * SECOND < account.only_permit_busy_until
+        until = max(until, account.only_permit_busy_until if unused else now + policy.period)
+    elif need.returned_busy_for and need.held.permits < account.held.permits:
+        until = max(until, now + need.returned_busy_for)
+    # The rate may have been raised, or the clock set back.
+    ledger.permits_busy_until = min(until, now + policy.period) if until > now else 0
+    return max(ledger.permits_busy_until - now, 0)
 
 
 def _spread(shares: dict[str, int], wants: dict[str, int], amount: int) -> int:

@@ -1,5 +1,6 @@
 """Counts a shard's deliveries against its permits, and spreads them over the period."""
 
+from bisect import insort
 from collections import deque
 from typing import NamedTuple
 
@@ -56,6 +57,28 @@ class Pacer:
         self.permits_used += paced
         self.burst_used += count - paced
         self._recent.append(_Deliveries(self._now, paced, count - paced))
+
+    def busy_for(self) -> int:
+        """How long until every permit is free."""
+        return self._recent[-1].time + self.period - self._now if self._recent else 0
+
+    def give_up_permit(self) -> int:
+        """Stop counting the used permit that is free soonest. Returns when it is."""
+        index, first = next(each for each in enumerate(self._recent) if each[1].permits)
+        self._recent[index] = first._replace(permits=first.permits - 1)
+        if self._recent[index][1:] == (0, 0):
+            del self._recent[index]
+        self.permits_used -= 1
+        return first.time + self.period
+
+    def take_busy_permits(self, permits: int, busy_for: int) -> None:
+        """Count permits that another shard has used."""
+        insort(self._recent, _Deliveries(self._now + busy_for - self.period, permits, 0))
+        self.permits_used += permits
+
+    def shift(self, step: int) -> None:
+        self._now += step
+        self._recent = deque(each._replace(time=each.time + step) for each in self._recent)
 
     def skip_first_wait(self) -> None:
         self._credit = max(self._credit, 1)

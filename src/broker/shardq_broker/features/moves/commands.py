@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from shardq.limits import LEVEL
 from shardq_broker.core.slots import Phase, Slot
 from shardq_broker.features.moves import rules
 from shardq_broker.features.moves.rules import unchanged
+from shardq_broker.features.time_steps.commands import rewind
 from shardq_broker.loop.recovery import reopen_leases
 from shardq_broker.loop.turn import Call, Turn
 from shardq_broker.store import schema, transfer
@@ -12,6 +14,8 @@ from shardq_cluster.config.placement import placement_digest
 from shardq_cluster.errors import NotNow
 from shardq_cluster.format.identity import slot_of
 from shardq_cluster.v1.link_pb2 import Handover, Move, Reply
+
+_OTHER_VERSION = "the two brokers run different versions; finish the upgrade first"
 
 
 async def record(turn: Turn, slots: Sequence[Slot]) -> None:
@@ -77,12 +81,14 @@ async def receive(turn: Turn, call: Call) -> Reply:
     slots = rules.accept_step(turn.shard.slots, move, placement_digest(weights))
     match move.WhichOneof("step"):
         case "begin":
+            if call.caller.level != LEVEL:
+                raise NotNow(_OTHER_VERSION)
             await _wipe(turn, move, slots, Phase.ARRIVING)
         case "discard":
             await _wipe(turn, move, slots, Phase.SETTLED)
         case "rows":
             if move.rows.schema_version != len(schema.MIGRATIONS):
-                raise NotNow("the two brokers run different versions; finish the upgrade first")
+                raise NotNow(_OTHER_VERSION)
             await turn.begin()
             await transfer.copy_in(turn.connection, move.rows.data)
         case "own":
@@ -111,9 +117,10 @@ async def _take_over(turn: Turn, slots: list[Slot], given: Handover) -> None:
     # Ids within a slot keep rising, and so stay unique and in order of arrival.
     shard.last_serial = max(shard.last_serial, given.last_serial)
     numbers = {slot.number for slot in slots}
-    for batch in given.leases:
-        batch.tokens[:] = [token for token in batch.tokens if slot_of(token) in numbers]
-    await reopen_leases(shard, turn.connection, given.leases)
+    leases = [(token, batch) for batch in given.leases for token in batch.tokens]
+    await reopen_leases(shard, turn.connection, [it for it in leases if slot_of(it[0]) in numbers])
+    if given.now > shard.now:
+        await rewind(turn, given.now)
 
 
 async def _count(turn: Turn, slots: Sequence[Slot], sign: int) -> None:

@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 
 from google.protobuf.empty_pb2 import Empty
 
+from shardq.limits import LEVEL
 from shardq_broker.core.slots import Phase, Slot
 from shardq_broker.features.moves import commands, rules
+from shardq_broker.features.restores.job import hand_over
 from shardq_broker.loop.leader import Leader
 from shardq_broker.loop.turn import Stage
 from shardq_broker.metrics.events import MOVED_SLOTS
@@ -49,7 +51,7 @@ class Mover:
         await self._finish_earlier_moves()
         misplaced = rules.misplaced(self._table, topology.config.current.weights)
         for target, slots in misplaced.items():
-            if self._is_ready(target):
+            if self._is_ready(target) and not self._table.withheld:
                 await self._move(slots, target)
                 await self._finish_earlier_moves()
                 break
@@ -64,6 +66,8 @@ class Mover:
         topology = self._peers.topology
         claims = rules.claims_of_peers(self._table.shard, statuses, topology.owners)
         if overtaken := self._table.overtaken_by(claims, topology.config.current.weights):
+            if ours := [slot for slot in overtaken if slot.owner == self._table.shard]:
+                await hand_over(self._leader, self._peers, self._readers, ours)
             await self._step(commands.adopt_claims, overtaken, claims=claims)
 
     def _is_ready(self, target: str) -> bool:
@@ -74,6 +78,7 @@ class Mover:
         ours = self._digest(), self._leader.shard.settings_digest
         return (
             status is not None
+            and status.level == LEVEL
             and (status.placement_digest, status.settings_digest) == ours
             and (bool(status.arriving_slots) or not missing_slots(topology.owners, status))
         )

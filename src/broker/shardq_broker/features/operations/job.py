@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from shardq.v1 import admin_service_pb2 as api
-from shardq_broker.core.records import end_record_lease, reschedule_record
+from shardq_broker.core.records import content_of, end_record_lease, reschedule_record
 from shardq_broker.features.operations import rules
 from shardq_broker.features.settings.commands import publish_settings, settings_at_home
 from shardq_broker.loop.leader import Leader
@@ -29,17 +29,18 @@ class BulkRunner:
     def __init__(self, leader: Leader, peers: ShardClient) -> None:
         self._leader = leader
         self._peers = peers
-        self._records = RecordConsumer(leader, OPERATIONS, at_once=1)
+        self._records = RecordConsumer(leader, OPERATIONS, OperationRecord, at_once=1)
         # How long the last batch and its rest took, whatever its operation.
         self._cycle_seconds = 0.0
 
     async def run_once(self) -> float:
         [taken] = await self._records.next_records()
-        record = OperationRecord.FromString(taken.content)
+        record = taken.content
         operation, began = record.operation, time.monotonic()
         finished, pause = False, _RETRY_SECONDS
         try:
-            handled = await self._do_batch(record)
+            stopped = operation.state == api.OPERATION_STATE_STOPPED
+            handled = 0 if stopped else await self._do_batch(record)
         except Unreachable as error:
             operation.waiting_for = str(error)
         else:
@@ -109,6 +110,10 @@ async def _save(
     """Returns the settings to spread, if this ends the deletion of a queue."""
     shard, operation = turn.shard, record.operation
     if not (row := end_record_lease(shard, token)):
+        return None
+    await turn.load_bodies_regardless([row], payloads=True)
+    if content_of(row, OperationRecord).operation.state == api.OPERATION_STATE_STOPPED:
+        rules.end(shard, row, record, api.OPERATION_STATE_STOPPED)
         return None
     settings, name = None, operation.filter.queue
     if finished and operation.kind == api.OPERATION_KIND_DELETE_QUEUE:

@@ -34,8 +34,12 @@ def stop(shard: Shard, row: Row) -> OperationRecord:
     if record.operation.state == api.OPERATION_STATE_RUNNING:
         if record.operation.kind == api.OPERATION_KIND_DELETE_QUEUE:
             raise NotNow("the deletion of a queue cannot be stopped")
-        revoke_lease(shard, row.identity)
-        end(shard, row, record, api.OPERATION_STATE_STOPPED)
+        if row.identity in shard.leases.by_identity:
+            # A batch is under way. The job ends the operation once it has counted that batch.
+            record.operation.state = api.OPERATION_STATE_STOPPED
+            shard.transition(row, with_content(row, record))
+        else:
+            end(shard, row, record, api.OPERATION_STATE_STOPPED)
     return record
 
 

@@ -7,6 +7,7 @@ from grpc import StatusCode
 
 from shardq.v1 import task_pb2 as tasks
 from shardq_broker.core.records import end_record_lease, reschedule_record
+from shardq_broker.core.rows import blaming
 from shardq_broker.features.schedules import rules
 from shardq_broker.loop.leader import Leader
 from shardq_broker.loop.record_consumer import RecordConsumer
@@ -25,11 +26,11 @@ class Scheduler:
     def __init__(self, leader: Leader, peers: ShardClient) -> None:
         self._leader = leader
         self._peers = peers
-        self._records = RecordConsumer(leader, SCHEDULES, at_once=100)
+        self._records = RecordConsumer(leader, SCHEDULES, ScheduleRecord, at_once=100)
 
     async def run_once(self) -> float:
         due = await self._records.next_records()
-        records = [ScheduleRecord.FromString(each.content) for each in due]
+        records = [each.content for each in due]
         overlaps = await asyncio.gather(*map(self._overlaps, records))
 
         async def fire(turn: Turn) -> None:
@@ -39,9 +40,13 @@ class Scheduler:
                     if overlapping is None:
                         reschedule_record(shard, row, shard.now + SECOND // 4)
                     else:
-                        rules.fire(shard, row, record, overlapping=overlapping)
+                        with blaming(row):
+                            rules.fire(shard, row, record, overlapping=overlapping)
 
         await self._leader.perform(fire)
+        for schedule in [record.schedule for record in records if record.schedule.error]:
+            text = f"Schedule {schedule.name} cannot fire: {schedule.error}."
+            self._leader.problems.report("schedule", text, 1.5 * rules.RETRY_AFTER / SECOND)
         return 0
 
     async def _overlaps(self, record: ScheduleRecord) -> bool | None:

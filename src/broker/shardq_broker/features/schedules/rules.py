@@ -7,12 +7,16 @@ from shardq_broker.core.rows import Row
 from shardq_broker.core.runs import later
 from shardq_broker.core.shard import Shard
 from shardq_broker.features.forwarding.outbox import send_tasks
+from shardq_cluster.errors import Invalid
 from shardq_cluster.format.identity import identity_of, slot_of
 from shardq_cluster.format.times import SECOND, micros, timestamp
 from shardq_cluster.v1.records_pb2 import ScheduleRecord
 from shardq_cluster.values.ticks import firing_key, first_tick, ticks_from
 
+RETRY_AFTER = 10 * SECOND
 _MISSED_AFTER = 5 * SECOND
+# After a smaller step back in time, ticks that have fired are not fired again.
+_LARGE_STEP = 60 * SECOND
 _TICKS_AT_ONCE = 500
 # For each of the many schedules that may share a turn after an outage.
 _FIRINGS_AT_ONCE = 50
@@ -28,6 +32,7 @@ def put(shard: Shard, identity: bytes, schedule: api.Schedule) -> ScheduleRecord
     if old.HasField("last_fire_time"):
         schedule.last_fire_time.CopyFrom(old.last_fire_time)
     old.CopyFrom(schedule)
+    old.error = ""
     revoke_lease(shard, identity)
     shard.transition(before, new_record(shard, identity, record, record.next_at))
     return record
@@ -40,6 +45,17 @@ def skips_overlap(record: ScheduleRecord) -> bool:
 
 def fire(shard: Shard, row: Row, record: ScheduleRecord, *, overlapping: bool) -> None:
     schedule = record.schedule
+    try:
+        # This also finds a time zone that the broker's machine lacks.
+        soonest = first_tick(schedule, shard.now + _LARGE_STEP)
+    except Invalid as invalid:
+        schedule.error = str(invalid)
+        reschedule_record(shard, row, shard.now + RETRY_AFTER, record)
+        return
+    schedule.error = ""
+    if record.next_at > soonest + micros(schedule.every):
+        # It was set by a clock that was far ahead.
+        record.next_at = first_tick(schedule, shard.now)
     makes_up = schedule.misfire == api.MISFIRE_ALL
     most = _TICKS_AT_ONCE
     if makes_up:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from heapq import nsmallest
 
+from shardq.v1.admin_service_pb2 import Queue
 from shardq_broker.core.records import content_of, store_record
 from shardq_broker.loop.turn import Call, Turn
 from shardq_cluster.errors import NotNow
@@ -67,6 +68,14 @@ async def install_all(turn: Turn, copies: Iterable[QueueSettings]) -> None:
 
 async def read(turn: Turn, call: Call) -> Reply:
     """Runs in a turn, so that no peer copies settings that then fail to commit."""
-    queues, after = turn.shard.queues, call.request.read_settings.after
-    names = (name for name, queue in queues.items() if name > after and queue.settings.version)
-    return Reply(settings=[queues[name].settings for name in nsmallest(_SETTINGS_AT_ONCE, names)])
+    queues, deleted = turn.shard.queues, turn.shard.deleted_queues
+    names = [*(name for name, queue in queues.items() if queue.settings.version), *deleted]
+    after = call.request.read_settings.after
+    return Reply(
+        settings=[
+            queues[name].settings
+            if name in queues
+            else QueueSettings(queue=Queue(name=name), version=deleted[name], deleted=True)
+            for name in nsmallest(_SETTINGS_AT_ONCE, (name for name in names if name > after))
+        ]
+    )

@@ -1,6 +1,6 @@
 """Which queues receive a topic."""
 
-from fnmatch import fnmatchcase
+from collections.abc import Iterable, Sequence
 
 from shardq.v1.task_pb2 import NewTask
 from shardq_broker.core.shard import Shard
@@ -18,9 +18,29 @@ def bound_queues(shard: Shard, topic: str) -> list[str]:
         shard.routes[topic] = sorted(
             name
             for name, queue in shard.queues.items()
-            if any(fnmatchcase(topic, pattern) for pattern in queue.settings.queue.topics)
+            if queue.policy.topics and _matches_any(topic, queue.policy.topics)
         )
     return shard.routes[topic]
+
+
+def _matches_any(topic: str, patterns: Iterable[Sequence[str]]) -> bool:
+    """fnmatch would compile each pattern again once its cache is full."""
+    for parts in patterns:
+        if topic.startswith(parts[0]) and topic.endswith(parts[-1]) and _matches(topic, parts):
+            return True
+    return False
+
+
+def _matches(topic: str, parts: Sequence[str]) -> bool:
+    """The topic is known to start with the first part and to end with the last."""
+    if len(parts) == 1:
+        return topic == parts[0]
+    start, end = len(parts[0]), len(topic) - len(parts[-1])
+    for part in parts[1:-1]:
+        if (found := topic.find(part, start, end)) < 0:
+            return False
+        start = found + len(part)
+    return start <= end
 
 
 def enqueue_copies(shard: Shard, queues: dict[bytes, str], task: NewTask, topic: str) -> int:

@@ -1,6 +1,6 @@
 """Reading the alarms that are due."""
 
-from shardq_broker.core.rows import END, ID_BITS, Row
+from shardq_broker.core.rows import END, ID_BITS, Row, blaming
 from shardq_broker.loop.turn import Turn
 from shardq_broker.store import reads
 from shardq_broker.tasks.alarms.rules import fire_alarm
@@ -19,4 +19,5 @@ async def fire_alarms(turn: Turn) -> None:
     for row in due[:ready]:
         # The end of a lease is a transition, which sets the alarm again.
         if row.identity not in shard.leases.by_identity:
-            fire_alarm(shard, row)
+            with blaming(row):
+                fire_alarm(shard, row)

@@ -20,15 +20,16 @@ async def want(turn: Turn, call: Call) -> Reply:
 async def lease_tasks(turn: Turn, take: Take, ended_tokens: list[bytes] | None) -> list[Lease]:
     """The leased rows keep their bodies until the turn ends."""
     shard = turn.shard
-    queue = shard.queue(take.queue)
+    queue = shard.queue(take.queue, store=False)
     shard.work.hints_dirty.add(queue)
     if turn.body_bytes_left <= 0:
         return []
     rows = rules.pick(shard, queue, take)
     turn.body_bytes_left -= sum([row.size for row in rows])
     await turn.load_bodies_regardless(rows, payloads=True)
+    rules.check_deliverable(rows)
     record_grant(rows, shard.now)
-    return rules.grant(shard, queue, rows, take.lease or queue.policy.lease, ended_tokens)
+    return rules.grant(shard, queue, rows, take, ended_tokens)
 
 
 async def take(turn: Turn, call: Call) -> Reply:

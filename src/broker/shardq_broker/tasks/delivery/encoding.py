@@ -9,7 +9,6 @@ from shardq.v1.task_service_pb2 import SubscribeResponse
 from shardq_broker.core.leases import Lease
 from shardq_broker.core.rows import Row
 from shardq_broker.core.views import shared_fields
-from shardq_cluster.v1.records_pb2 import Details
 
 
 class _Heads(dict[int, bytes]):
@@ -55,10 +54,11 @@ _SHARED = attrgetter(
 def serialize_deliveries(leases: list[Lease]) -> bytes:
     """A SubscribeResponse. The leases are of one grant."""
     tasks: list[bytes] = []
-    for values, run in groupby(leases, _SHARED):
+    for values, same in groupby(leases, _SHARED):
         queue, due_at, created_at, expire_at, priority, attempts, max_attempts, flags, details = (
             values
         )
+        run = list(same)
         shared = shared_fields(
             queue,
             api.TASK_STATE_LEASED,
@@ -72,7 +72,7 @@ def serialize_deliveries(leases: list[Lease]) -> bytes:
             flags,
         )
         if details:
-            shared += Details.FromString(details).shown.SerializeToString()
+            shared += run[0].row.read_details().shown.SerializeToString()
         for lease in run:
             row = lease.row
             group, _, key = row.identity[len(queue) + 3 :].partition(b"\0")

@@ -3,9 +3,10 @@
 from bisect import bisect_right
 from itertools import accumulate
 
+from shardq.limits import MAX_RESPONSE_BYTES
 from shardq_broker.core.leases import Lease
 from shardq_broker.core.queues import QueueState
-from shardq_broker.core.rows import DEMOTED, ID_BITS, NEVER, Row
+from shardq_broker.core.rows import DEMOTED, ID_BITS, NEVER, DamagedRow, Row
 from shardq_broker.core.shard import Shard
 from shardq_broker.core.windows import Window
 from shardq_broker.tasks.delivery.encoding import delivery_sizes
@@ -16,6 +17,7 @@ from shardq_cluster.v1.records_pb2 import BREAKER_PHASE_PROBING
 
 # Open leases are held in memory, so a shard stops delivering at this many.
 MAX_LEASES = 500_000
+_FRAMING_BYTES = 8 << 10
 
 
 def allowance(shard: Shard, queue: QueueState) -> tuple[int, int]:
@@ -106,24 +108,30 @@ def pick(shard: Shard, queue: QueueState, take: Take) -> list[Row]:
 
 
 def grant(
-    shard: Shard, queue: QueueState, rows: list[Row], length: int, ended_tokens: list[bytes] | None
+    shard: Shard, queue: QueueState, rows: list[Row], take: Take, ended_tokens: list[bytes] | None
 ) -> list[Lease]:
     nonces = shard.random.randbytes(NONCE_BYTES * len(rows))
-    expires_at = shard.now + length
+    now, length, worker = shard.now, take.lease or queue.policy.lease, take.worker
+    expires_at = now + length
     probe = queue.limits.breaker == BREAKER_PHASE_PROBING
-    queue.limits.note_deliveries(shard.now, len(rows))
+    queue.limits.note_deliveries(now, len(rows))
     queue.totals.delivered += len(rows)
-    leases = [
-        Lease(
-            row,
-            row.identity + nonces[at : at + NONCE_BYTES],
-            expires_at,
-            length,
-            ended_tokens,
-            probe,
-        )
+    tokens = [
+        row.identity + nonces[at : at + NONCE_BYTES]
         for at, row in zip(range(0, len(nonces), NONCE_BYTES), rows, strict=True)
+    ]
+    leases = [
+        Lease(row, token, expires_at, length, ended_tokens, probe, now, worker)
+        for row, token in zip(rows, tokens, strict=True)
     ]
     if leases:
         shard.open_leases(leases)
     return leases
+
+
+def check_deliverable(rows: list[Row]) -> None:
+    """Version 0.1 let a chain's step outgrow a response, which would fail every consumer's call."""
+    for row in [row for row in rows if row.size > MAX_RESPONSE_BYTES - _FRAMING_BYTES]:
+        size = len(row.payload or b"") + row.read_details().shown.ByteSize()
+        if size > MAX_RESPONSE_BYTES - _FRAMING_BYTES:
+            raise DamagedRow(row, ValueError(f"a delivery of {size} bytes is over 4 MiB"))

@@ -39,6 +39,7 @@ def create_all(
     queue = shard.queues[template.queue]
     shard.last_serial += len(rows) - 1
     queue.totals.enqueued += len(rows) - 1
+    shard.changes += 1
     work.rows.update(zip(identities, rows, strict=True))
     work.stored.update(absent)
     work.counts_dirty.add(queue)

@@ -15,7 +15,7 @@ from shardq_broker.core.rows import (
     STARTED,
     Row,
 )
-from shardq_broker.core.runs import due_time, make_pending, new_run, replace_run
+from shardq_broker.core.runs import due_time, fits_delivery, make_pending, new_run, replace_run
 from shardq_broker.core.shard import Shard
 from shardq_broker.core.views import state_of
 from shardq_cluster.link.outcomes import enqueued
@@ -49,7 +49,7 @@ def enqueue(shard: Shard, identity: bytes, task: api.NewTask, topic: str = "") -
     if running or before.flags & HAS_SUCCESSOR:
         _store_successor(shard, before, task, due_at, topic)
         return enqueued(ENQUEUE_OUTCOME_REPLACED, state)
-    if mode == api.ON_CONFLICT_COALESCE:
+    if mode == api.ON_CONFLICT_COALESCE and fits_delivery(before, len(task.payload)):
         _coalesce(shard, before, task, due_at, topic)
     else:
         row = new_run(shard, identity, task, due_at, topic)

@@ -8,14 +8,19 @@ from shardq_broker.core.shard import Shard
 
 
 def overdue_lanes(shard: Shard) -> list[tuple[QueueState, int]]:
-    """The lanes that may hold rows whose retention is over."""
-    return [
+    """The lanes that may hold rows whose retention is over, the most overdue first."""
+    lanes = [
         (queue, lane)
         for queue in shard.queues.values()
         for lane in (DONE, CANCELLED, DEAD)
-        if queue.counts.get(lane)
-        and (queue.swept_to.get(lane, 0) >> ID_BITS) + queue.policy.retention_in(lane) <= shard.now
+        if queue.counts.get(lane) and next_expiry(queue, lane) <= shard.now
     ]
+    return sorted(lanes, key=lambda each: next_expiry(*each))
+
+
+def next_expiry(queue: QueueState, lane: int) -> int:
+    """No row of the lane outlives its retention before this time."""
+    return (queue.swept_to.get(lane, 0) >> ID_BITS) + queue.policy.retention_in(lane)
 
 
 def delete_expired(shard: Shard, queue: QueueState, lane: int, rows: list[Row], limit: int) -> int:

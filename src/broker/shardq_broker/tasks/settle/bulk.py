@@ -30,6 +30,7 @@ def complete_all(shard: Shard, tokens: list[bytes]) -> bool:
     ):
         return False
     nonces = [token[-NONCE_BYTES:] for token in tokens]
+    shard.changes += 1
     shard.leases.remove(leases)
     work.ended_nonces += nonces
     work.ended_watches += [

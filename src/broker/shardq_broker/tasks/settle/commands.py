@@ -6,13 +6,14 @@ from itertools import repeat
 from shardq.limits import DISCONNECT_LEASE_SECONDS
 from shardq.v1.task_pb2 import SETTLE_OUTCOME_APPLIED, Complete, Settlement
 from shardq_broker.core.leases import Lease
+from shardq_broker.core.rows import blaming
 from shardq_broker.core.shard import GRACE
 from shardq_broker.loop.turn import Call, Turn
 from shardq_broker.tasks.settle.bulk import complete_all
 from shardq_broker.tasks.settle.rules import lapse, settle
 from shardq_cluster.format.identity import NONCE_BYTES
 from shardq_cluster.format.times import SECOND
-from shardq_cluster.link.outcomes import AGAIN, ENDED, OPEN
+from shardq_cluster.link.outcomes import AGAIN, ENDED, OPEN, TOO_LARGE, UNDELIVERABLE
 from shardq_cluster.v1.link_pb2 import Reply
 
 _LAPSES_AT_ONCE = 2000
@@ -24,7 +25,10 @@ _BARE_COMPLETE = Settlement(complete=Complete())
 
 
 async def settle_batch(turn: Turn, call: Call) -> Reply:
-    return Reply(outcomes=await _settle_all(turn, call.subjects, call.request.settle.settlements))
+    outcomes = await _settle_all(turn, call.subjects, call.request.settle.settlements)
+    if call.caller.level < 2:
+        outcomes = outcomes.replace(bytes([UNDELIVERABLE]), bytes([TOO_LARGE]))
+    return Reply(outcomes=outcomes)
 
 
 async def _settle_all(turn: Turn, tokens: list[bytes], settlements: Sequence[Settlement]) -> bytes:
@@ -85,6 +89,7 @@ async def lapse_leases(turn: Turn) -> None:
     leases = shard.leases.expired(shard.now, _LAPSES_AT_ONCE)
     for lease in leases[: await turn.load_bodies([lease.row for lease in leases])]:
         if shard.slots.serves(lease.token):
-            lapse(shard, lease)
+            with blaming(lease.row):
+                lapse(shard, lease)
         else:
             shard.renew_lease(lease, shard.now + GRACE)

@@ -19,6 +19,7 @@ from shardq_broker.core.rows import (
 from shardq_broker.core.runs import (
     due_time,
     finish,
+    fits_delivery,
     follow_with_successor,
     later,
     retry,
@@ -28,8 +29,13 @@ from shardq_broker.core.shard import Shard
 from shardq_broker.features.forwarding.outbox import send_tasks
 from shardq_broker.tasks.signals.rules import wake
 from shardq_cluster.format.identity import NONCE_BYTES
-from shardq_cluster.format.times import micros
-from shardq_cluster.link.outcomes import TOO_LARGE
+from shardq_cluster.format.times import micros, timestamp
+from shardq_cluster.link.outcomes import TOO_LARGE, UNDELIVERABLE, UNKNOWN
+from shardq_cluster.v1.records_pb2 import Details
+
+_LAST_ATTEMPTS = 10
+# A Python traceback ends with its message; most other errors start with it.
+_ERROR_HEAD, _ERROR_TAIL = 500, 1500
 
 
 def settle(shard: Shard, token: bytes, settlement: api.Settlement) -> int:
@@ -47,7 +53,12 @@ def settle(shard: Shard, token: bytes, settlement: api.Settlement) -> int:
         if action != "extend":
             _end_cancelled(shard, lease)
         return api.SETTLE_OUTCOME_CANCELLED
+    if action is None:
+        # From a newer node. Guessing could end the lease in a way that nobody meant.
+        return UNKNOWN
     if action == "extend":
+        if settlement.extend.HasField("progress"):
+            lease.progress = settlement.extend.progress
         shard.renew_lease(lease, shard.now + (micros(settlement.extend.lease) or lease.length))
         return api.SETTLE_OUTCOME_APPLIED
 
@@ -56,6 +67,8 @@ def settle(shard: Shard, token: bytes, settlement: api.Settlement) -> int:
         and len(settlement.complete.result) > before.read_details().shown.chain.max_result_bytes
     ):
         return TOO_LARGE
+    if action == "reschedule" and not fits_delivery(before, len(settlement.reschedule.payload)):
+        return UNDELIVERABLE
 
     if action in ("complete", "reschedule"):
         _end_in_success(shard, lease)
@@ -126,6 +139,7 @@ def _fail(shard: Shard, lease: Lease, fail: api.Fail, ended_at: int, lapsed: int
     row.flags = row.flags & ~LAPSED | lapsed | BACKING_OFF
     details = row.read_details()
     details.shown.last_error = fail.error
+    _add_to_history(details, lease, fail.error, ended_at)
     row.write_details(details)
     allowed = policy.max_attempts if row.max_attempts == QUEUE_ATTEMPTS else row.max_attempts
     if fail.permanent:
@@ -136,6 +150,19 @@ def _fail(shard: Shard, lease: Lease, fail: api.Fail, ended_at: int, lapsed: int
         retry(shard, before, row, later(ended_at, micros(fail.retry_delay)))
     else:
         retry(shard, before, row, later(ended_at, policy.backoff(row.attempts, shard.random)))
+
+
+def _add_to_history(details: Details, lease: Lease, error: str, ended_at: int) -> None:
+    if len(error) > _ERROR_HEAD + _ERROR_TAIL:
+        error = f"{error[:_ERROR_HEAD]}\n[...]\n{error[-_ERROR_TAIL:]}"
+    details.history.add(
+        attempt=lease.row.attempts + 1,
+        start_time=timestamp(lease.started_at) if lease.started_at else None,
+        end_time=timestamp(ended_at),
+        worker=lease.worker,
+        error=error,
+    )
+    del details.history[1:-_LAST_ATTEMPTS]
 
 
 def _run_again(shard: Shard, before: Row, again: api.RunAgain) -> None:

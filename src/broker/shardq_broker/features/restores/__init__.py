@@ -1,0 +1,1 @@
+"""Keeping a shard safe when its database may be an old backup."""

@@ -1,0 +1,1 @@
+"""Steps of the shard's time: corrected clocks, and the clock that tests move."""

@@ -1,0 +1,1 @@
+"""Setting aside stored rows that the rules cannot handle."""

@@ -1,0 +1,65 @@
+"""The shard's time, when one of its witnesses is wrong."""
+
+import pytest
+
+from shardq_broker.core.clock import Clock
+from shardq_cluster.format.times import SECOND
+from tests.broker.harness import START
+
+HOUR = 3600 * SECOND
+
+
+class Machine:
+    def __init__(self, wall_error=0, postgres_error=0, last_recorded=0):
+        self.seconds, self.wall_error, self.postgres_error = 0, wall_error, postgres_error
+        self.clock = Clock(lambda: self.true_time + self.wall_error, lambda: self.seconds)
+        self.clock.start(self.true_time + postgres_error, last_recorded)
+
+    @property
+    def true_time(self):
+        return START + int(self.seconds * SECOND)
+
+    def run(self, seconds):
+        """Returns the steps that the shard's time took."""
+        steps = []
+        for _ in range(2 * seconds):
+            self.seconds += 0.5
+            steps.append(self.clock.check(self.true_time + self.postgres_error, self.seconds))
+        return list(filter(None, steps))
+
+
+@pytest.mark.parametrize("error", [HOUR, -HOUR, 5 * SECOND, -5 * SECOND])
+@pytest.mark.parametrize("whose", ["wall_error", "postgres_error"])
+def test_one_wrong_clock_is_reported_and_not_followed(whose, error):
+    machine = Machine()
+    setattr(machine, whose, error)
+    assert machine.run(600) == []
+    assert machine.clock.now() == machine.true_time
+    assert f"{abs(error) // SECOND} s" in machine.clock.problem
+    setattr(machine, whose, 0)
+    assert (machine.run(1), machine.clock.problem) == ([], "")
+
+
+@pytest.mark.parametrize("step", [HOUR, -HOUR])
+def test_a_step_of_both_clocks_is_followed_only_if_it_lasts(step):
+    machine = Machine()
+    machine.wall_error = machine.postgres_error = step
+    assert machine.run(3) == [] and "jumped" in machine.clock.problem
+    machine.wall_error = machine.postgres_error = 0
+    assert machine.run(30) == []
+    machine.wall_error = machine.postgres_error = step
+    assert machine.run(30) == [step]
+    assert (machine.clock.now(), machine.clock.problem) == (machine.true_time + step, "")
+
+
+@pytest.mark.parametrize("error", [HOUR, -HOUR])
+@pytest.mark.parametrize("whose", ["wall_error", "postgres_error"])
+def test_a_term_starts_by_the_clock_that_fits_the_journal(whose, error):
+    assert Machine(**{whose: error}, last_recorded=START - SECOND).clock.now() == START
+
+
+def test_a_small_correction_never_turns_time_back():
+    machine = Machine()
+    before = machine.clock.now()
+    machine.wall_error = -SECOND // 5
+    assert machine.clock.now() == before
