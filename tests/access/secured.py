@@ -95,7 +95,9 @@ class SecuredCluster(Cluster):
         self.rights = dict(RIGHTS)
         self.tokens = {name: new_token() for name in RIGHTS}
         self.node_secrets = ["${NODE_SECRET}"]
-        super().__init__(folder, dsn, shards=2, env={"NODE_SECRET": NODE_SECRET + "\n"})
+        super().__init__(
+            folder, dsn, shards=2, env={"NODE_SECRET": NODE_SECRET + "\n", "SHARDQ_TEST_CLOCK": "1"}
+        )
 
     def write_config(self):
         self.extra = f"""

@@ -84,6 +84,8 @@ TABLE = {
     "AdminService/DeleteQueue": (ADMINS, lambda it: {"name": it.task["queue"]}),
     "AdminService/ListQueues": (LISTERS, lambda it: {}),
     "AdminService/GetCluster": ({"root"}, lambda it: {}),
+    "AdminService/ListWorkers": (ADMINS, lambda it: {"queue": it.queue}),
+    "AdminService/AdvanceClock": ({"root"}, lambda it: {}),
     "AdminService/ListTasks": (ADMINS, lambda it: it.filter),
     "AdminService/SummarizeErrors": (ADMINS, lambda it: it.filter),
     "AdminService/RetryTasks": (ADMINS, lambda it: it.filter),
