@@ -8,15 +8,12 @@ from statistics import median
 import shardq
 from benchmarks.stage import Stage
 
-# Some tens of milliseconds of pure Python.
-ROUNDS = 1_000_000
-
 
 def compute(rounds: int) -> int:
     return sum(number * number % 7 for number in range(rounds))
 
 
-def tasks_per_second(target, executor, tasks, concurrency):
+def tasks_per_second(target, executor, tasks, rounds, concurrency):
     worker = shardq.Worker(target)
     task = worker.task(f"compute.{executor}", executor=executor, concurrency=concurrency)(compute)
     running = threading.Thread(target=worker.run)
@@ -24,7 +21,7 @@ def tasks_per_second(target, executor, tasks, concurrency):
     try:
         task.enqueue(1).result(60)
         began = time.monotonic()
-        for handle in [task.enqueue(ROUNDS) for _ in range(tasks)]:
+        for handle in [task.enqueue(rounds) for _ in range(tasks)]:
             handle.result(60)
         return tasks / (time.monotonic() - began)
     finally:
@@ -32,28 +29,29 @@ def tasks_per_second(target, executor, tasks, concurrency):
         running.join()
 
 
-def without_shardq(pool, tasks):
+def without_shardq(pool, tasks, rounds):
     with pool:
         pool.submit(compute, 1).result()
         began = time.monotonic()
-        list(pool.map(compute, [ROUNDS] * tasks))
+        list(pool.map(compute, [rounds] * tasks))
         return tasks / (time.monotonic() - began)
 
 
-def executors(stage, tasks=24, concurrency=2, runs=7):
+def executors(stage, tasks=8, rounds=5_000_000, concurrency=2, runs=5):
     """The same CPU-bound tasks with each executor in turn, from enqueue to result.
 
-    The standard library's pools show what the machine allows.
+    The standard library's pools show what the machine allows. The servers share the cores, so the
+    shorter the tasks, the lower the ratio.
     """
     ratios, ceilings = [], []
     with stage.cluster(shards=1) as cluster:
         for _ in range(runs):
             threads, processes = (
-                tasks_per_second(cluster.target, executor, tasks, concurrency)
+                tasks_per_second(cluster.target, executor, tasks, rounds, concurrency)
                 for executor in ("thread", "process")
             )
             bare_threads, bare_processes = (
-                without_shardq(pool(concurrency), tasks)
+                without_shardq(pool(concurrency), tasks, rounds)
                 for pool in (ThreadPoolExecutor, ProcessPoolExecutor)
             )
             ratios.append(processes / threads)

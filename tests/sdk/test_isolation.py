@@ -124,6 +124,15 @@ def test_a_loop_runs_a_child_chain_each_time_round_and_is_not_caught_waiting(
     assert (client.call(queue), charges, refunds) == ([1, 2, 3], [10, 20, 20], [])
 
 
+@pytest.mark.parametrize("executor", ["thread", "process"])
+def test_a_chains_results_come_in_step_order(client, worker, start, queue, executor):
+    names = ["quote", "charge", "zip", "boot", "mail", "audit"]
+    worker.handler(queue, executor=executor)(lambda task: list(task.chain.results))
+    start(worker)
+    chain = client.start_chain([Step(queue, name=name) for name in names])
+    assert client.wait_chain(chain.id, timeout=60).results["audit"] == names[:-1]
+
+
 def test_children_that_change_between_runs_are_an_error(client, worker, start, queue):
     unpaid = [10, 20, 30]
     worker.handler(f"{queue}.charge")(lambda task: unpaid.remove(task.payload))

@@ -1,8 +1,9 @@
 """A task as a handler receives it, or as it is read back."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any, Generic, Literal, TypeAlias
 
 from typing_extensions import TypeVar
@@ -17,6 +18,9 @@ V = TypeVar("V")
 TaskState: TypeAlias = Literal["pending", "leased", "parked", "done", "dead", "cancelled"]
 DeadReason: TypeAlias = Literal["attempts_exhausted", "permanent_failure", "expired"]
 
+# Gives the names of a chain's steps in order.
+StepOrder: TypeAlias = Callable[[task_pb2.ChainContext], list[str]]
+
 _UNDECODED: Any = object()
 _JSON = decoder_for(Any)
 
@@ -24,8 +28,12 @@ _JSON = decoder_for(Any)
 class Results(Mapping[str, Any]):
     """The results of a chain's steps by name, each decoded from JSON when it is read."""
 
-    def __init__(self, raw: Mapping[str, bytes]) -> None:
+    def __init__(
+        self, raw: Mapping[str, bytes], step_names: Callable[[], list[str]] | None = None
+    ) -> None:
+        """They iterate in the order of `step_names`, and otherwise in that of `raw`."""
         self._raw = dict(raw)
+        self._step_names = step_names
 
     def decode(self, step: str, kind: type[V]) -> V:
         """One result as a model, a dataclass or bytes."""
@@ -39,6 +47,9 @@ class Results(Mapping[str, Any]):
         return step in self._raw
 
     def __iter__(self) -> Iterator[str]:
+        if self._step_names and len(self._raw) > 1:
+            ordered = {name: self._raw[name] for name in self._step_names() if name in self._raw}
+            self._raw, self._step_names = ordered | self._raw, None
         return iter(self._raw)
 
     def __len__(self) -> int:
@@ -96,7 +107,15 @@ class Task(Generic[T]):
     `lease_lost` turns true when what its handler returns will no longer count.
     """
 
-    __slots__ = ("_child_chains", "_decoder", "_message", "_payload", "cancelled", "lease_lost")
+    __slots__ = (
+        "_child_chains",
+        "_decoder",
+        "_message",
+        "_payload",
+        "_step_order",
+        "cancelled",
+        "lease_lost",
+    )
 
     queue = _Field[str]()
     key = _Field[str]()
@@ -118,9 +137,12 @@ class Task(Generic[T]):
     expire_time = _Converted[datetime | None]()
     finish_time = _Converted[datetime | None]()
 
-    def __init__(self, message: task_pb2.Task, decoder: Decoder = _JSON) -> None:
+    def __init__(
+        self, message: task_pb2.Task, decoder: Decoder = _JSON, step_order: StepOrder | None = None
+    ) -> None:
         self._message = message
         self._decoder = decoder
+        self._step_order = step_order
         self._payload: T = _UNDECODED
         # What `run_child_chain` has been asked during this delivery.
         self._child_chains: Any = None
@@ -147,7 +169,9 @@ class Task(Generic[T]):
     def chain(self) -> ChainContext:
         """For a step of a chain. For any other task its id is empty."""
         chain = self._message.chain
-        return ChainContext(chain.id, chain.resource, chain.step, Results(chain.results))
+        step_names = self._step_order and partial(self._step_order, chain)
+        results = Results(dict(sorted(chain.results.items())), step_names)
+        return ChainContext(chain.id, chain.resource, chain.step, results)
 
     def __repr__(self) -> str:
         group = f", group={self.group!r}" if self.group else ""

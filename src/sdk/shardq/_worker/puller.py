@@ -20,6 +20,7 @@ from shardq._worker.leases import LeaseKeeper
 from shardq._worker.log import log
 from shardq._worker.runners import Runner
 from shardq._worker.slots import HandlerSlots
+from shardq._worker.step_order import step_order_from
 from shardq._worker.suspects import Suspects
 from shardq.limits import MAX_BATCH
 from shardq.v1 import task_pb2
@@ -49,6 +50,7 @@ class Puller:
         self._client = client
         self._run_alone = run_alone
         self._on_delivery = on_delivery
+        self._step_order = step_order_from(client)
         self._suspects = Suspects(client)
         self._request = build(
             PullRequest,
@@ -186,5 +188,5 @@ class Puller:
     def _as_jobs(self, messages: list[task_pb2.Task]) -> list[Job]:
         decoder, size = self.slots.handler.decoder, self.slots.size
         now, traced = time.monotonic(), _tracing.is_on()
-        tasks = [Task(message, decoder) for message in messages]
+        tasks = [Task(message, decoder, self._step_order) for message in messages]
         return [Job(tasks[at : at + size], now, traced) for at in range(0, len(tasks), size)]

@@ -261,7 +261,7 @@ class Worker:
 
         def child_main(channel: "Channel") -> None:
             self._parent = channel
-            serve_calls(channel, self._handlers, self._hooks)
+            serve_calls(channel, self._handlers, self._hooks, self.client)
 
         with closing(ForkServer(child_main)) as server:
             yield server

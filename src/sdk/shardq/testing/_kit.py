@@ -19,6 +19,7 @@ from shardq._times import Span, to_duration
 from shardq._wire.transports import finish
 from shardq._worker.context import CallContexts
 from shardq._worker.handler import Handler, is_unexpected_error, settlements_for
+from shardq._worker.step_order import step_order_from
 from shardq._worker.worker import Worker
 from shardq.errors import NotFound
 from shardq.v1 import task_pb2
@@ -89,7 +90,8 @@ class Kit:
         request = build(
             PullRequest, queues=handler.queues, max_tasks=handler.batch_size or 1, lease=_LEASE
         )
-        tasks = [Task(message, handler.decoder) for message in self.client.rpc(request).tasks]
+        delivered, step_order = self.client.rpc(request).tasks, step_order_from(self.client)
+        tasks = [Task(message, handler.decoder, step_order) for message in delivered]
         if not tasks:
             return []
         call = handler.perform(tasks, _tracing.is_on())

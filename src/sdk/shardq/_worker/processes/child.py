@@ -12,6 +12,7 @@ from contextlib import suppress
 from contextvars import copy_context
 
 from shardq import _tracing
+from shardq._client import Client
 from shardq._outcomes import describe
 from shardq._task import Task
 from shardq._wire.transports import finish
@@ -21,11 +22,14 @@ from shardq._worker.hooks import Hooks
 from shardq._worker.memory import resident_bytes
 from shardq._worker.processes.channel import Channel
 from shardq._worker.processes.fork_server import flush_output
+from shardq._worker.step_order import step_order_from
 from shardq.v1 import task_pb2
 
 
-def serve_calls(channel: Channel, handlers: Sequence[Handler], hooks: Hooks) -> None:
-    context = copy_context()
+def serve_calls(
+    channel: Channel, handlers: Sequence[Handler], hooks: Hooks, client: Client
+) -> None:
+    context, step_order = copy_context(), step_order_from(client)
     # Under gevent the parent's loop is still marked as running in this thread.
     asyncio._set_running_loop(None)
     with asyncio.Runner() as runner, suppress(EOFError, ConnectionError):
@@ -39,7 +43,10 @@ def serve_calls(channel: Channel, handlers: Sequence[Handler], hooks: Hooks) -> 
         while (message := channel.receive())[0] == "call":
             _, index, encoded, traced = message
             handler = handlers[index]
-            tasks = [Task(task_pb2.Task.FromString(each), handler.decoder) for each in encoded]
+            tasks = [
+                Task(task_pb2.Task.FromString(each), handler.decoder, step_order)
+                for each in encoded
+            ]
             call = handler.perform(tasks, traced)
             if handler.is_async:
                 outcomes = runner.run(call, context=contexts.new())
