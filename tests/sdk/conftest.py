@@ -8,6 +8,7 @@ import pytest
 
 import shardq
 from shardq_cli.local.child import Child
+from tests.cli.conftest import Cli
 from tests.support.cluster import shardq as shardq_command
 
 APPS = Path(__file__).parent / "apps"
@@ -19,6 +20,11 @@ EXAMPLES = ROOT / "examples" / "python"
 def client(cluster):
     with shardq.Client(cluster.target) as made:
         yield made
+
+
+@pytest.fixture
+def cli(cluster):
+    return Cli(cluster.target)
 
 
 @pytest.fixture

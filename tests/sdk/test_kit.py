@@ -26,4 +26,4 @@ def test_a_users_project_passes_its_tests(tmp_path):
     files = ["test_shop.py", "kit_cases.py"]
     command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'tmp'}", *files]
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=280)
-    assert ran.returncode == 0 and "11 passed" in ran.stdout, ran.stdout + ran.stderr
+    assert ran.returncode == 0 and "14 passed" in ran.stdout, ran.stdout + ran.stderr

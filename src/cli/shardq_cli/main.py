@@ -17,6 +17,7 @@ _SECTIONS = {
     "Workflows": {"schedule": "schedules schedule", "chain": "chains chain"},
     "Manage": {
         "queue": "queues queue",
+        "workers": "workers",
         "bulk": "bulk errors",
         "operation": "operations operation",
         "cluster": "cluster",

@@ -2,7 +2,15 @@
 
 from shardq._api.bulk import ErrorGroup, Operation
 from shardq._api.producing import EnqueueCounts, Enqueued, TaskFailed
-from shardq._api.queues import Breaker, Cluster, Queue, QueueSettings, QueueStats, Shard
+from shardq._api.queues import (
+    Breaker,
+    Cluster,
+    Queue,
+    QueueSettings,
+    QueueStats,
+    Shard,
+    WorkerStatus,
+)
 from shardq._api.schedules import Schedule
 from shardq._chain import Chain, ChainFailed, Step, StepStatus, TaskRef
 from shardq._client import AsyncClient, Client
@@ -10,7 +18,7 @@ from shardq._functions.function import AsyncTaskFunction, TaskFunction, TaskTemp
 from shardq._functions.handle import TaskHandle
 from shardq._new_task import NewTask
 from shardq._outcomes import Done, Fail, NotNow, Outcome, Park, Retry, RunAgain
-from shardq._task import Task
+from shardq._task import Attempt, Task
 from shardq._worker.context import current_task
 from shardq._worker.worker import Worker
 from shardq.errors import (
@@ -29,6 +37,7 @@ from shardq.errors import (
 __all__ = [
     "AsyncClient",
     "AsyncTaskFunction",
+    "Attempt",
     "Breaker",
     "Chain",
     "ChainFailed",
@@ -70,5 +79,6 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "Worker",
+    "WorkerStatus",
     "current_task",
 ]

@@ -4,23 +4,23 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import Any, Generic, Literal, TypeAlias
+from typing import Any, Generic, Literal, Protocol, TypeAlias
 
 from typing_extensions import TypeVar
 
-from shardq._codec import Decoder, decode, decoder_for
+from shardq._codec import Decoder, decode, decoder_for, encode
 from shardq._messages import read, to_record
+from shardq._times import from_cluster_time
+from shardq.errors import FailedPrecondition, InvalidArgument
 from shardq.v1 import task_pb2
 
 T = TypeVar("T", default=Any)
 V = TypeVar("V")
 
 TaskState: TypeAlias = Literal["pending", "leased", "parked", "done", "dead", "cancelled"]
-DeadReason: TypeAlias = Literal["attempts_exhausted", "permanent_failure", "expired"]
+DeadReason: TypeAlias = Literal["attempts_exhausted", "permanent_failure", "expired", "damaged"]
 
-# Gives the names of a chain's steps in order.
-StepOrder: TypeAlias = Callable[[task_pb2.ChainContext], list[str]]
-
+_MAX_PROGRESS_BYTES = 4 << 10
 _UNDECODED: Any = object()
 _JSON = decoder_for(Any)
 
@@ -82,6 +82,24 @@ class Signal:
         return decode(self.raw_data, "the signal's data")
 
 
+@dataclass(frozen=True)
+class Attempt:
+    """One that failed, or whose lease lapsed."""
+
+    attempt: int
+    start_time: datetime | None
+    end_time: datetime
+    worker: str
+    error: str
+
+
+class TaskHost(Protocol):
+    """The worker that runs a task."""
+
+    def on_progress(self, task: "Task[Any]") -> None: ...
+    def step_names(self, chain: task_pb2.ChainContext) -> list[str]: ...
+
+
 class _Field(Generic[V]):
     """Read from the message on demand, so that a delivery costs only what its handler uses."""
 
@@ -100,6 +118,12 @@ class _Converted(_Field[V]):
         return read(message, self._name)
 
 
+class _Time(_Field[V]):
+    def _read(self, message: task_pb2.Task) -> Any:
+        time = read(message, self._name)
+        return time and from_cluster_time(time)
+
+
 class Task(Generic[T]):
     """A task. As a handler's annotation, `Task[Model]` or `Task[bytes]` types its payload.
 
@@ -110,9 +134,11 @@ class Task(Generic[T]):
     __slots__ = (
         "_child_chains",
         "_decoder",
+        "_host",
         "_message",
         "_payload",
-        "_step_order",
+        "_progress",
+        "_stored_progress",
         "cancelled",
         "lease_lost",
     )
@@ -125,6 +151,7 @@ class Task(Generic[T]):
     attempt = _Field[int]()
     priority = _Field[int]()
     last_error = _Field[str]()
+    worker = _Field[str]()
     raw_payload = _Field[bytes]()
     raw_result = _Field[bytes]()
     headers = _Converted[dict[str, str]]()
@@ -132,17 +159,20 @@ class Task(Generic[T]):
     state = _Converted[TaskState]()
     dead_reason = _Converted[DeadReason | None]()
     max_attempts = _Converted[int | None]()
-    due_time = _Converted[datetime]()
-    create_time = _Converted[datetime]()
-    expire_time = _Converted[datetime | None]()
-    finish_time = _Converted[datetime | None]()
+    due_time = _Time[datetime]()
+    create_time = _Time[datetime]()
+    expire_time = _Time[datetime | None]()
+    finish_time = _Time[datetime | None]()
 
     def __init__(
-        self, message: task_pb2.Task, decoder: Decoder = _JSON, step_order: StepOrder | None = None
+        self, message: task_pb2.Task, decoder: Decoder = _JSON, host: "TaskHost | None" = None
     ) -> None:
         self._message = message
         self._decoder = decoder
-        self._step_order = step_order
+        self._host = host
+        # What the handler has reported, and what of it the cluster is known to have.
+        self._progress: bytes | None = None
+        self._stored_progress: bytes | None = None
         self._payload: T = _UNDECODED
         # What `run_child_chain` has been asked during this delivery.
         self._child_chains: Any = None
@@ -160,6 +190,37 @@ class Task(Generic[T]):
         return decode(self._message.result, "the result")
 
     @property
+    def raw_progress(self) -> bytes:
+        return self._message.progress if self._progress is None else self._progress
+
+    @property
+    def progress(self) -> Any:
+        """While it is leased: what this attempt last reported, or None."""
+        return decode(self.raw_progress, "the progress")
+
+    def report_progress(self, value: object) -> None:
+        """Show any JSON up to 4 KiB as this task's `progress`. It returns at once.
+
+        A worker sends the latest value within a second. For a pulled task, `Client.extend` does.
+        """
+        if not self._message.lease_token:
+            raise FailedPrecondition("only a task that was delivered can report progress")
+        data = encode(value, "the progress")
+        if len(data) > _MAX_PROGRESS_BYTES:
+            raise InvalidArgument(
+                f"the progress is {len(data)} bytes, over the limit of {_MAX_PROGRESS_BYTES}"
+            )
+        self._progress = data
+        if self._host:
+            self._host.on_progress(self)
+
+    @property
+    def history(self) -> list[Attempt]:
+        """The run's first failed attempt and its last ten. A delivery does not carry them."""
+        attempts: list[Attempt] = read(self._message, "history", Attempt)
+        return attempts
+
+    @property
     def signal(self) -> Signal | None:
         """What ended its latest `Park`."""
         message = self._message
@@ -169,7 +230,7 @@ class Task(Generic[T]):
     def chain(self) -> ChainContext:
         """For a step of a chain. For any other task its id is empty."""
         chain = self._message.chain
-        step_names = self._step_order and partial(self._step_order, chain)
+        step_names = partial(self._host.step_names, chain) if self._host else None
         results = Results(dict(sorted(chain.results.items())), step_names)
         return ChainContext(chain.id, chain.resource, chain.step, results)
 

@@ -10,6 +10,10 @@ Span: TypeAlias = timedelta | float
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
+# How far the test kit has moved its cluster's clock. The program's own clock stays, so instants
+# are translated: an hour from now means the same on both.
+cluster_ahead_by = timedelta(0)
+
 
 def positive_seconds(span: Span, name: str) -> float:
     seconds = span.total_seconds() if isinstance(span, timedelta) else span
@@ -34,5 +38,9 @@ def to_timestamp(time: datetime, name: str) -> dict[str, int]:
         raise InvalidArgument(
             f"{name} is {time}, which has no time zone; give it one, as datetime.now(UTC) does"
         )
-    since = time - _EPOCH
+    since = time - _EPOCH + cluster_ahead_by
     return {"seconds": since.days * 86400 + since.seconds, "nanos": since.microseconds * 1000}
+
+
+def from_cluster_time(time: datetime) -> datetime:
+    return time - cluster_ahead_by

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import threading
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import deadline
 import debounce
@@ -39,6 +39,44 @@ def test_a_poller_runs_as_often_as_the_time_allows(shardq_kit):
     assert len(shardq_kit.run(poller.worker, advance=timedelta(hours=6))) == 3
     [task] = shardq_kit.run(poller.worker, advance=timedelta(hours=1))
     assert task.result == "ready at look 4"
+
+
+def test_advance_passes_a_parks_time_out(shardq_kit):
+    worker = shardq.Worker()
+
+    @worker.task
+    def approve() -> bool:
+        if signal := shardq.current_task().signal:
+            return signal.timed_out
+        raise shardq.Park(timeout=timedelta(days=7))
+
+    handle = approve.enqueue()
+    assert [task.state for task in shardq_kit.run(worker, advance=timedelta(days=6))] == ["parked"]
+    [task] = shardq_kit.run(worker, advance=timedelta(days=1))
+    assert task.result is handle.result() is True
+
+
+def test_advance_passes_schedules_expiry_and_retention(shardq_kit):
+    worker, client = shardq.Worker(), shardq_kit.client
+    worker.handler("report", "once")(lambda task: None)
+    client.put_schedule("report", shardq.NewTask("report"), every=timedelta(hours=2))
+    client.enqueue("unserved", key="k", expire_time=datetime.now(UTC) + timedelta(hours=5))
+    client.enqueue("once", key="k")
+    ran = shardq_kit.run(worker, advance=timedelta(hours=4))
+    assert [task.queue for task in ran] == ["once", "report", "report"]
+    assert client.get("unserved", "k").state == "pending"
+    assert client.enqueue("once", key="k").outcome == "created"
+    shardq_kit.run(worker, advance=timedelta(hours=1))
+    assert client.get("unserved", "k").dead_reason == "expired"
+
+
+def test_times_from_the_programs_own_clock_keep_their_meaning(shardq_kit):
+    worker, hour = shardq.Worker(), timedelta(hours=1)
+    worker.handler("tick")(lambda task: shardq.RunAgain(due_time=datetime.now(UTC) + hour))
+    shardq_kit.client.enqueue("tick")
+    assert len(shardq_kit.run(worker, advance=5.5 * hour)) == 6
+    [task] = shardq_kit.enqueued()
+    assert 0.4 * hour < task.due_time - datetime.now(UTC) < 0.5 * hour
 
 
 def test_errors_are_raised_or_played_out(shardq_kit):
@@ -96,8 +134,9 @@ def test_the_workers_page(shardq_kit):
     import workers_page
 
     handle = workers_page.count_primes.enqueue(30)
+    export = workers_page.export.enqueue(3)
     shardq_kit.run(workers_page.worker)
-    assert handle.result() == 10
+    assert (handle.result(), export.result()) == (10, None)
 
 
 def test_a_client_that_was_used_before_finds_the_new_cluster_empty(shardq_kit):

@@ -8,7 +8,9 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from shardq.v1.task_pb2 import Attempt
 from shardq_cli.enums import short_names
+from shardq_cluster.values.error_text import main_line
 from shardq_cluster.values.typed_times import exact_span, rough_span
 
 
@@ -43,6 +45,13 @@ def _word(value: Any) -> str:
             return instant(value)
         case Duration():
             return exact_span(value.ToTimedelta())
+        case Attempt():
+            ended = f"{value.attempt}: ended {instant(value.end_time)}"
+            if value.HasField("start_time"):
+                took = value.end_time.ToDatetime() - value.start_time.ToDatetime()
+                ended += f" after {rough_span(took)}"
+            where = f" on {value.worker}" if value.worker else ""
+            return f"{ended}{where}: {main_line(value.error)}"
         case bool():
             return "yes" if value else "no"
         case int():

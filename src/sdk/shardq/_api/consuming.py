@@ -1,5 +1,7 @@
 """Pulling and settling by hand, for programs that have a loop of their own."""
 
+import os
+import socket
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -38,7 +40,12 @@ class Consuming(Base):
         decoder = decoder_for(payload_type)
         patience = to_duration(_LONG_POLL_SECONDS if wait is None else wait, "wait")
         request = build(
-            api.PullRequest, queues=queues, max_tasks=max_tasks, wait=patience, lease=lease
+            api.PullRequest,
+            queues=queues,
+            max_tasks=max_tasks,
+            wait=patience,
+            lease=lease,
+            worker=default_worker_name(),
         )
         while True:
             response = await self._call(request, patience.total_seconds() + self._timeout)
@@ -69,10 +76,7 @@ class Consuming(Base):
     @operation
     async def extend(self, tasks: Iterable[Task], lease: Span | None = None) -> list[Settled]:
         """Make pulled tasks' leases end `lease` from now (default: the length they came with)."""
-        extend = build(Extend, lease=lease)
-        results = await self._settle(
-            [Settlement(lease_token=task._message.lease_token, extend=extend) for task in tasks]
-        )
+        results = await self._settle([extension(task, lease) for task in tasks])
         return [read(result, "outcome") for result in results]
 
     async def _settle_or_fail(self, settlements: Sequence[Settlement]) -> list[SettleResult]:
@@ -85,6 +89,17 @@ class Consuming(Base):
         for some in in_batches(settlements):
             results += (await self._call(api.SettleRequest(settlements=some))).results
         return results
+
+
+def default_worker_name() -> str:
+    return f"{socket.gethostname()[:100]}:{os.getpid()}"
+
+
+def extension(task: Task, lease: Span | None = None) -> Settlement:
+    """It carries the task's progress, unless the cluster has that already."""
+    progress = None if task._progress == task._stored_progress else task._progress
+    extend = build(Extend, lease=lease, progress=progress)
+    return Settlement(lease_token=task._message.lease_token, extend=extend)
 
 
 def substitutes_for_rejected(

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import asdict, dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, TypedDict, Unpack
 
 from google.protobuf.field_mask_pb2 import FieldMask
@@ -81,6 +81,7 @@ class QueueStats:
     oldest_due_age: timedelta | None
     blocked_by: list[str]
     unreachable_shards: list[str]
+    consumers: int = 0
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,16 @@ class Cluster:
     problems: list[str]
 
 
+@dataclass(frozen=True)
+class WorkerStatus:
+    """A connected consumer. Those that give no name are listed as one, whose name is empty."""
+
+    name: str
+    queues: list[str]
+    tasks_held: int
+    connect_time: datetime
+
+
 class Queues(Base):
     @operation
     async def update_queue(self, name: str, **settings: Unpack[QueueChanges]) -> QueueSettings:
@@ -137,6 +148,13 @@ class Queues(Base):
         async for page in self._pages(build(api.ListQueuesRequest, prefix=prefix)):
             for queue in page.queues:
                 yield to_record(Queue, queue, stats=to_record(QueueStats, page.stats[queue.name]))
+
+    @iteration
+    async def list_workers(self, queue: str = "") -> AsyncGenerator[WorkerStatus, None]:
+        """Yield the connected workers by name: those of one queue, or all."""
+        async for page in self._pages(build(api.ListWorkersRequest, queue=queue)):
+            for worker in page.workers:
+                yield to_record(WorkerStatus, worker)
 
     @operation
     async def get_cluster(self) -> Cluster:

@@ -31,6 +31,8 @@ class Schedule:
     overlap: Overlap
     next_fire_times: list[datetime]
     last_fire_time: datetime | None
+    # Why it cannot fire now. Empty if it can.
+    error: str = ""
 
     @property
     def payload(self) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from shardq import errors
+from shardq._api.consuming import extension
 from shardq._client import Client
 from shardq._task import Task
 from shardq._worker.log import log
@@ -17,6 +18,7 @@ _LONGEST_PERIOD_SECONDS = 1.5
 _SHORTEST_PERIOD_SECONDS = 0.1
 # Rounds overlap, so that one that waits for a dead shard does not cost the others their leases.
 _MOST_ROUNDS = 24
+_SECONDS_BETWEEN_PROGRESS = 0.5
 
 
 class LeaseKeeper:
@@ -29,6 +31,8 @@ class LeaseKeeper:
         self._lengths: dict[str, float] = {}
         self._period = _LONGEST_PERIOD_SECONDS
         self._last_round = 0.0
+        self._last_progress_round = 0.0
+        self._has_progress = False
         self._rounds: set[object] = set()
 
     def note(self, delivered: Sequence[api.Task]) -> None:
@@ -52,23 +56,31 @@ class LeaseKeeper:
     def extend_soon(self) -> None:
         self._last_round = 0
 
+    def on_progress(self, _: Task) -> None:
+        self._has_progress = True
+
     def run_once(self) -> None:
         now = time.monotonic()
-        if now - self._last_round < self._period or len(self._rounds) >= _MOST_ROUNDS:
+        if len(self._rounds) >= _MOST_ROUNDS:
             return
-        self._last_round = now
-        # Quick tasks end before they are old enough, and are never extended.
-        old = now - self._period / 4
-        jobs = [job for job in self._slots.held.copy() if job.received_at < old]
-        if tasks := [task for job in jobs for task in job.tasks if not task.lease_lost]:
+        if now - self._last_round >= self._period:
+            self._last_round = now
+            # Quick tasks end before they are old enough, and are never extended.
+            old = now - self._period / 4
+            jobs = [job for job in self._slots.held.copy() if job.received_at < old]
+            tasks = [task for job in jobs for task in job.tasks]
+        elif self._has_progress and now - self._last_progress_round >= _SECONDS_BETWEEN_PROGRESS:
+            self._has_progress, self._last_progress_round = False, now
+            held = (task for job in self._slots.held.copy() for task in job.tasks)
+            tasks = [task for task in held if task._progress != task._stored_progress]
+        else:
+            return
+        if tasks := [task for task in tasks if not task.lease_lost]:
             self._rounds.add(now)
             self._submit(partial(self._extend, tasks, now))
 
     def _extend(self, tasks: list[Task], round_id: object) -> None:
-        extend = api.Extend()
-        settlements = [
-            api.Settlement(lease_token=task._message.lease_token, extend=extend) for task in tasks
-        ]
+        settlements = [extension(task) for task in tasks]
         try:
             results = settle_once(self._client, settlements)
         except errors.Error as error:
@@ -76,7 +88,9 @@ class LeaseKeeper:
             return
         finally:
             self._rounds.discard(round_id)
-        for task, result in zip(tasks, results, strict=True):
+        for task, sent, result in zip(tasks, settlements, results, strict=True):
+            if sent.extend.HasField("progress"):
+                task._stored_progress = sent.extend.progress
             if result.outcome == api.SETTLE_OUTCOME_CANCELLED:
                 task.cancelled = True
             elif result.outcome == api.SETTLE_OUTCOME_STALE:

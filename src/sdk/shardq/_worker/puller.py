@@ -15,12 +15,12 @@ from shardq._task import Task
 from shardq._wire.connection import Connection, pause_after
 from shardq._wire.methods import method_of
 from shardq._wire.streams import Stream
+from shardq._worker.host import WorkerHost
 from shardq._worker.job import Job
 from shardq._worker.leases import LeaseKeeper
 from shardq._worker.log import log
 from shardq._worker.runners import Runner
 from shardq._worker.slots import HandlerSlots
-from shardq._worker.step_order import step_order_from
 from shardq._worker.suspects import Suspects
 from shardq.limits import MAX_BATCH
 from shardq.v1 import task_pb2
@@ -41,6 +41,7 @@ class Puller:
         runner: Runner,
         leases: LeaseKeeper,
         client: Client,
+        worker_name: str,
         run_alone: Callable[["Puller", Job], None],
         on_delivery: Callable[[], None],
     ) -> None:
@@ -50,7 +51,7 @@ class Puller:
         self._client = client
         self._run_alone = run_alone
         self._on_delivery = on_delivery
-        self._step_order = step_order_from(client)
+        self._host = WorkerHost(client, leases.on_progress)
         self._suspects = Suspects(client)
         self._request = build(
             PullRequest,
@@ -58,6 +59,7 @@ class Puller:
             wait=_WAIT_SECONDS,
             lease=slots.handler.lease,
             release_on_disconnect=True,
+            worker=worker_name,
         )
         self._stream: Any = None
         self._unanswered = 0
@@ -188,5 +190,5 @@ class Puller:
     def _as_jobs(self, messages: list[task_pb2.Task]) -> list[Job]:
         decoder, size = self.slots.handler.decoder, self.slots.size
         now, traced = time.monotonic(), _tracing.is_on()
-        tasks = [Task(message, decoder, self._step_order) for message in messages]
+        tasks = [Task(message, decoder, self._host) for message in messages]
         return [Job(tasks[at : at + size], now, traced) for at in range(0, len(tasks), size)]

@@ -58,6 +58,7 @@ class WorkerRun:
         handlers: Mapping[Handler, Executor | None],
         client: Client,
         *,
+        name: str,
         grace: float,
         contexts: CallContexts,
         # Each item asks for a stop, and says whether to abandon running tasks.
@@ -85,7 +86,7 @@ class WorkerRun:
             )
             leases = LeaseKeeper(slots, client, self._rpcs.submit)
             self._pullers.append(
-                Puller(slots, runner, leases, client, self._quarantine.admit, self._beat)
+                Puller(slots, runner, leases, client, name, self._quarantine.admit, self._beat)
             )
 
     def run(self) -> None:

@@ -12,6 +12,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeAlias, TypeVar, Unpack, overload
 
+from shardq._api.consuming import default_worker_name
 from shardq._client import Client
 from shardq._functions.function import AsyncTaskFunction, TaskDecorator, TaskFunction, task_function
 from shardq._functions.signature import Signature
@@ -39,15 +40,22 @@ ExecutorName: TypeAlias = Literal["thread", "process"]
 
 
 class Worker:
-    def __init__(self, client: Client | str | None = None, *, grace: Span | None = None) -> None:
+    def __init__(
+        self,
+        client: Client | str | None = None,
+        *,
+        grace: Span | None = None,
+        name: str | None = None,
+    ) -> None:
         """`client` is a Client or its target; the default finds routers as `Client()` does.
 
         On a stop, running tasks get `grace` to finish (default: as long as they take), and are
-        then handed back.
+        then handed back. Listings show it as `name`, and otherwise as its host and process id.
         """
         if not isinstance(client, Client | str | None):
             raise TypeError("a Worker takes a shardq.Client or a target, also for async handlers")
         self.client = client if isinstance(client, Client) else Client(client)
+        self._name = name
         self._owns_client = self.client is not client
         self._grace = math.inf if grace is None else positive_seconds(grace, "grace")
         self._handlers: list[Handler] = []
@@ -305,6 +313,7 @@ class Worker:
         run = WorkerRun(
             handlers,
             client,
+            name=self._name or default_worker_name(),
             grace=self._grace,
             contexts=contexts,
             stops=self._stops,

@@ -31,5 +31,7 @@ def shardq_kit(_shardq_server: Server, monkeypatch: pytest.MonkeyPatch) -> Itera
     # A client that was used earlier would send this test's tasks to a real cluster.
     forget_settings()
     with Client(target, token="", tls=False) as client:
-        yield Kit(client, target)
+        kit = Kit(client, target)
+        yield kit
+        kit._clock.reset()
         _shardq_server.empty(client)

@@ -2,35 +2,30 @@
 
 import asyncio
 import inspect
-import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
-from functools import partial
+from datetime import timedelta
 from typing import Any, TypeAlias, Unpack
 
 from shardq import _tracing
 from shardq._api.tasks import TaskFilter
 from shardq._client import Client
 from shardq._messages import build
-from shardq._new_task import new_key
 from shardq._task import Task
 from shardq._times import Span, to_duration
 from shardq._wire.transports import finish
 from shardq._worker.context import CallContexts
 from shardq._worker.handler import Handler, is_unexpected_error, settlements_for
-from shardq._worker.step_order import step_order_from
+from shardq._worker.host import WorkerHost
 from shardq._worker.worker import Worker
 from shardq.errors import NotFound
-from shardq.v1 import task_pb2
-from shardq.v1.chain_service_pb2 import GetChainRequest
+from shardq.testing._clock import Clock
 from shardq.v1.task_service_pb2 import PullRequest
 
 # Runs a coroutine that needs an event loop.
 OnLoop: TypeAlias = Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]
 
 _MOST_DELIVERIES = 10_000
-_ARRIVAL_SECONDS = 30
 # Nothing extends it, and a debugger may be open.
 _LEASE = timedelta(hours=24)
 
@@ -39,6 +34,7 @@ class Kit:
     def __init__(self, client: Client, target: str) -> None:
         self.client = client
         self.target = target
+        self._clock = Clock(client)
 
     def enqueued(self, queue: str = "", **matching: Unpack[TaskFilter]) -> list[Task]:
         """The pending tasks of a queue, or of all, by due time. A `state` picks others."""
@@ -72,14 +68,15 @@ class Kit:
         ran: list[Task] = []
         await _run_hooks(worker._hooks.on_start, on_loop)
         try:
+            self._clock.settle()
             while len(ran) < _MOST_DELIVERIES:
-                before, now = len(ran), datetime.now(UTC)
+                before = len(ran)
                 for handler in worker._handlers:
                     ran += await self._run_one_call(handler, raise_errors, on_loop)
                 if len(ran) == before:
                     if left <= timedelta(0):
                         return ran
-                    left -= self._pass_time(now, left)
+                    left -= self._clock.advance_to_next_event(left)
         finally:
             await _run_hooks(worker._hooks.on_stop, on_loop)
         raise AssertionError(f"tasks are still due after {len(ran)} deliveries; last: {ran[-1]}")
@@ -90,8 +87,8 @@ class Kit:
         request = build(
             PullRequest, queues=handler.queues, max_tasks=handler.batch_size or 1, lease=_LEASE
         )
-        delivered, step_order = self.client.rpc(request).tasks, step_order_from(self.client)
-        tasks = [Task(message, handler.decoder, step_order) for message in delivered]
+        delivered, host = self.client.rpc(request).tasks, WorkerHost(self.client, lambda _: None)
+        tasks = [Task(message, handler.decoder, host) for message in delivered]
         if not tasks:
             return []
         call = handler.perform(tasks, _tracing.is_on())
@@ -100,51 +97,21 @@ class Kit:
         else:
             outcomes = CallContexts().new().run(finish, call)
         settlements = settlements_for(tasks, outcomes)
-        follow_ups = [task for each in settlements for task in each.complete.follow_ups]
-        for follow_up in follow_ups:
-            follow_up.key = follow_up.key or new_key()
-        results = await self.client._settle_or_fail(settlements)
+        await self.client._settle_or_fail(settlements)
+        after = [self._find(task) or task for task in tasks]
+        # Follow-ups and notifications travel after the commit; the next pull must not miss them.
+        self._clock.settle()
         for outcome in filter(is_unexpected_error, outcomes):
             # KeyboardInterrupt, and pytest's own outcomes, are for the test in any case.
             if raise_errors or not isinstance(outcome, Exception):
                 raise outcome
-        after = [self._find(task) or task for task in tasks]
-        # Follow-ups and notifications travel after the commit; the next pull must not miss them.
-        for each, result in zip(settlements, results, strict=True):
-            applied = result.outcome == task_pb2.SETTLE_OUTCOME_APPLIED
-            for follow_up in each.complete.follow_ups if applied else ():
-                _wait_until(partial(self._has_arrived, follow_up))
-        for task in tasks:
-            if task.chain.id:
-                _wait_until(partial(self._has_notified, task))
         return after
 
-    def _find(self, ref: Any) -> Task | None:
+    def _find(self, ref: Task) -> Task | None:
         try:
             return self.client.get(ref.queue, ref.key, group=ref.group)
         except NotFound:
             return None
-
-    def _has_arrived(self, follow_up: task_pb2.NewTask) -> bool:
-        found = self._find(follow_up)
-        only_once = follow_up.on_conflict <= task_pb2.ON_CONFLICT_KEEP
-        return found is not None and (only_once or found.finish_time is None)
-
-    def _has_notified(self, step: Task) -> bool:
-        request = GetChainRequest(id=step.chain.id, resource=step.chain.resource)
-        chain = self.client.rpc(request).chain
-        parent = chain.HasField("finish_time") and chain.notify.key and self._find(chain.notify)
-        return not parent or parent.state != "parked"
-
-    def _pass_time(self, now: datetime, most: timedelta) -> timedelta:
-        """Move every waiting task closer, until the first is due. Returns by how much."""
-        later = [task for task in self.enqueued() if task.due_time > now]
-        step = min(later[0].due_time - now, most) if later else most
-        for task in later:
-            self.client.reschedule(
-                task.queue, task.key, group=task.group, due_time=task.due_time - step
-            )
-        return step
 
 
 async def _in_own_context(call: Coroutine[Any, Any, Any]) -> Any:
@@ -155,11 +122,3 @@ async def _run_hooks(hooks: list[Callable[[], Any]], on_loop: OnLoop) -> None:
     for hook in hooks:
         if inspect.iscoroutine(returned := hook()):
             await on_loop(returned)
-
-
-def _wait_until(fact: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _ARRIVAL_SECONDS
-    while not fact():
-        if time.monotonic() > deadline:
-            raise AssertionError("a follow-up or a chain's notification did not arrive")
-        time.sleep(0.005)

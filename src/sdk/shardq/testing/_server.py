@@ -34,6 +34,7 @@ class Server:
             return self._target
         folder = self._new_folder()
         command = [sys.executable, "-m", "shardq_cli", "dev", "--json", "--shards", "1"]
+        command += ["--test-clock"]
         command += ["--listen", self._target, "--http", _ANY_PORT, "--data", str(folder / "data")]
         with (folder / "errors").open("wb") as errors:
             self._process = subprocess.Popen(

@@ -2,7 +2,7 @@
 
 The worker sends ("call", handler's index, tasks, traced) or ("stop",). The child sends ("ready",)
 or ("failed", error) once, and for each call ("done", settlements, resident bytes). It may send
-("stop worker", abandon) in between.
+("progress", lease token, data) and ("stop worker", abandon) in between.
 """
 
 import asyncio
@@ -19,17 +19,20 @@ from shardq._wire.transports import finish
 from shardq._worker.context import CallContexts
 from shardq._worker.handler import Handler, settlements_for
 from shardq._worker.hooks import Hooks
+from shardq._worker.host import WorkerHost
 from shardq._worker.memory import resident_bytes
 from shardq._worker.processes.channel import Channel
 from shardq._worker.processes.fork_server import flush_output
-from shardq._worker.step_order import step_order_from
 from shardq.v1 import task_pb2
 
 
 def serve_calls(
     channel: Channel, handlers: Sequence[Handler], hooks: Hooks, client: Client
 ) -> None:
-    context, step_order = copy_context(), step_order_from(client)
+    def send_progress(task: Task) -> None:
+        channel.send("progress", task._message.lease_token, task.raw_progress)
+
+    context, host = copy_context(), WorkerHost(client, send_progress)
     # Under gevent the parent's loop is still marked as running in this thread.
     asyncio._set_running_loop(None)
     with asyncio.Runner() as runner, suppress(EOFError, ConnectionError):
@@ -44,8 +47,7 @@ def serve_calls(
             _, index, encoded, traced = message
             handler = handlers[index]
             tasks = [
-                Task(task_pb2.Task.FromString(each), handler.decoder, step_order)
-                for each in encoded
+                Task(task_pb2.Task.FromString(each), handler.decoder, host) for each in encoded
             ]
             call = handler.perform(tasks, traced)
             if handler.is_async:

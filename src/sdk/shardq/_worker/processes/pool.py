@@ -69,7 +69,7 @@ class ProcessPool:
         child = self._server.start_child()
         job.set_interrupt(child.kill)
         try:
-            kind, *details = self._receive(child)
+            kind, *details = self._receive(child, job)
         except EOFError:
             raise _StartFailed(_cause_of_death(child)) from None
         if kind == "failed":
@@ -82,12 +82,16 @@ class ProcessPool:
         job.set_interrupt(child.kill)
         tasks = [task._message.SerializeToString() for task in job.tasks]
         child.channel.send("call", self._handler_index, tasks, job.traced)
-        _, settlements, resident = self._receive(child)
+        _, settlements, resident = self._receive(child, job)
         return settlements, resident
 
-    def _receive(self, child: Child) -> tuple[Any, ...]:
+    def _receive(self, child: Child, job: Job) -> tuple[Any, ...]:
         while True:
             match child.channel.receive():
+                case ("progress", token, data):
+                    for task in job.tasks:
+                        if task._message.lease_token == token:
+                            task.report_progress(data)
                 case ("stop worker", abandon):
                     self._stop_worker(abandon)
                 case message:
