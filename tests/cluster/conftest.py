@@ -33,3 +33,12 @@ def breakable(_breakable, own_postgres):
     for node in _breakable.nodes:
         node.start()
     return _breakable.wait_until_ready()
+
+
+@pytest.fixture(scope="package")
+def reloadable(tmp_path_factory):
+    """No setting is on its command line, so ALTER SYSTEM can change any."""
+    server = PrivatePostgres(tmp_path_factory.mktemp("postgres"), split_address(free_address())[1])
+    server.settings.clear()
+    with server:
+        yield server

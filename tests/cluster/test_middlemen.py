@@ -59,7 +59,8 @@ def accepts(address):
 
 
 @pytest.fixture
-def pooled_dsn(own_postgres, tmp_path):
+def pooled_dsn(own_postgres, tmp_path, request):
+    mode = getattr(request, "param", "transaction")
     if not PGBOUNCER:
         pytest.skip("pgbouncer is not installed")
     host, port = address = split_address(free_address())
@@ -67,7 +68,7 @@ def pooled_dsn(own_postgres, tmp_path):
     settings.write_text(
         f"[databases]\npostgres = {own_postgres.dsn}\n"
         f"[pgbouncer]\nlisten_addr = {host}\nlisten_port = {port}\nunix_socket_dir =\n"
-        "auth_type = any\npool_mode = transaction\n" + ("" if os.getuid() else "user = nobody\n")
+        f"auth_type = any\npool_mode = {mode}\n" + ("" if os.getuid() else "user = nobody\n")
     )
     pooler = Child([PGBOUNCER, settings], tmp_path / "pgbouncer.log")
     try:
@@ -85,6 +86,17 @@ def test_a_transaction_pooler_is_refused_with_the_reason(make_cluster, pooled_ds
         refused = run_shardq(*command, "--config", cluster.config)
         assert (refused.returncode, "pooler" in refused.stderr) == (1, True), refused.stderr
         assert "Traceback" not in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("pooled_dsn", "status"), [("session", 0), ("transaction", 1)], indirect=["pooled_dsn"]
+)
+def test_a_proxy_that_only_changes_the_process_id_can_be_allowed(make_cluster, pooled_dsn, status):
+    cluster = make_cluster(start=False, shards=1, dsn=pooled_dsn)
+    cluster.shards["a"]["allow_proxy"] = True
+    cluster.write_config()
+    ran = run_shardq("init", "--config", cluster.config)
+    assert (ran.returncode, "pooler" in ran.stderr) == (status, bool(status)), ran.stderr
 
 
 @pytest.mark.parametrize("nonsense", [b"GET / HTTP/1.1\r\n\r\n", b"\0\0\0\2\xff\xff"])

@@ -18,7 +18,7 @@ async def found_cluster(config: Config) -> list[str]:
     """Store one plan in every shard, and only then activate them. Returns lines for the user."""
     databases = [Database.of(config, shard.name) for shard in config.shards]
     async with AsyncExitStack() as stack:
-        connections = {}
+        connections: dict[Database, Connection] = {}
         for database in databases:
             try:
                 connections[database] = await stack.enter_async_context(await database.connect())

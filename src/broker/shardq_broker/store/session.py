@@ -1,6 +1,7 @@
 """Connections to a shard's schema."""
 
 import socket
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,10 +34,53 @@ SET jit = off; SET max_parallel_workers_per_gather = 0;
 SET plan_cache_mode = force_generic_plan; SET work_mem = '64MB';
 SET default_transaction_isolation = 'read committed';
 SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0;
+SET idle_in_transaction_session_timeout = 0;
+-- Postgres 17 added this one.
+SELECT set_config('transaction_timeout', '0', false)
+WHERE current_setting('transaction_timeout', true) IS NOT NULL;
 SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 5;
-SELECT set_config('synchronous_commit', 'on', false)
-WHERE current_setting('synchronous_commit') IN ('off', 'local')
+-- A warning is the only sign of a commit that no replica has confirmed.
+SET client_min_messages = warning;
+-- Set even if it is right, because a reload changes whatever a session has not set.
+SELECT set_config('synchronous_commit', CASE WHEN mode IN ('off', 'local') THEN 'on' ELSE mode END,
+    false)
+FROM current_setting('synchronous_commit') AS mode
 """
+
+
+class Session(Connection):
+    """A connection on which a commit that returns is durable.
+
+    If its wait for a synchronous replica is cancelled, Postgres warns and reports success. Here
+    that call fails, and the connection ends with it.
+    """
+
+    # By the monotonic clock. None unless we are waiting for Postgres.
+    waiting_since: float | None = None
+    _unconfirmed = False
+
+    def note_warning(self, notice: psycopg.errors.Diagnostic) -> None:
+        # The text depends on the server's language, and the code is that of any warning.
+        if notice.source_function == "SyncRepWaitForLSN":
+            self._unconfirmed = True
+            drop_connection(self)
+
+    async def wait(self, *arguments: Any, **options: Any) -> Any:
+        """Every exchange with the server passes through here."""
+        self.waiting_since = time.monotonic()
+        try:
+            result = await super().wait(*arguments, **options)
+        except psycopg.Error:
+            if not self._unconfirmed:
+                raise
+        finally:
+            self.waiting_since = None
+        if self._unconfirmed:
+            await self.close()
+            raise psycopg.OperationalError(
+                "a commit's wait for its synchronous replica was cancelled"
+            )
+        return result
 
 
 @dataclass(frozen=True)
@@ -46,6 +90,7 @@ class Database:
     cluster: str
     shard: str
     dsn: str = field(repr=False)
+    allow_proxy: bool = False
 
     @staticmethod
     def of(config: Config, shard: str) -> "Database":
@@ -65,14 +110,19 @@ class Database:
             "target_session_attrs": "read-write",
             "client_encoding": "utf8",
         }
-        return Database(config.cluster.name, shard, make_conninfo(**chosen))
+        dsn = make_conninfo(**chosen)
+        return Database(config.cluster.name, shard, dsn, config.shard(shard).allow_proxy)
 
     @property
     def schema(self) -> str:
         return f"shardq_{self.cluster}_{self.shard}"
 
-    async def connect(self) -> Connection:
-        connection = await Connection.connect(self.dsn, autocommit=True)
+    async def connect(self) -> Session:
+        try:
+            connection = await Session.connect(self.dsn, autocommit=True)
+        except psycopg.OperationalError as error:
+            raise psycopg.OperationalError(_every_attempt(error)) from None
+        connection.add_notice_handler(connection.note_warning)
         try:
             await self.configure(connection)
         except BaseException:
@@ -81,17 +131,38 @@ class Database:
         return connection
 
     async def configure(self, connection: Connection) -> None:
-        # A pooler makes up the process number that it announces.
-        if await fetch(connection, "SELECT pg_backend_pid()") != [(connection.info.backend_pid,)]:
-            raise Refused(
-                f"Shard {self.shard} reaches Postgres through a connection pooler. Its broker "
-                "holds a lock on its own session, so set postgres to the server itself."
-            )
+        await self._refuse_pooler(connection)
         await connection.execute(
             sql.SQL(_SESSION_SETTINGS).format(schema=sql.Identifier(self.schema))
         )
         connection.adapters.register_dumper(Packed, PackedDumper)
         connection.prepare_threshold = 0
+
+    async def _refuse_pooler(self, connection: Connection) -> None:
+        # A pooler makes up the process number that it announces, but so do some plain proxies.
+        if (process := await backend_process(connection)) == connection.info.backend_pid:
+            return
+        advice = " If a proxy gives each connection a session of its own, set allow_proxy = true."
+        if self.allow_proxy:
+            async with await Connection.connect(self.dsn, autocommit=True) as other:
+                if await backend_process(other) != process == await backend_process(connection):
+                    return
+            advice = ""
+        raise Refused(
+            f"Shard {self.shard} reaches Postgres through a connection pooler. Its broker "
+            f"holds a lock on its own session, so set postgres to the server itself.{advice}"
+        )
+
+
+def _every_attempt(error: psycopg.OperationalError) -> str:
+    """On one line. psycopg lists the attempts, if there were several, below the last one."""
+    attempts = [line[2:] for line in str(error).splitlines() if line.startswith("- host")]
+    return "; ".join(attempts) or first_line(error)
+
+
+async def backend_process(connection: Connection) -> int:
+    [(process,)] = await fetch(connection, "SELECT pg_backend_pid()")
+    return int(process)
 
 
 async def fetch(connection: Connection, statement: str, *values: Any) -> list[tuple[Any, ...]]:
@@ -102,7 +173,7 @@ async def fetch(connection: Connection, statement: str, *values: Any) -> list[tu
 
 
 def drop_connection(connection: Connection) -> None:
-    """Fail whatever is waiting. A cancelled COMMIT would report success, so none is cancelled."""
+    """Fail whatever is waiting, without cancelling it: a commit goes on waiting for its replica."""
     with (
         suppress(OSError, psycopg.Error),
         socket.socket(fileno=socket.dup(connection.fileno())) as s,

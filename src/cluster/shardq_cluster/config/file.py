@@ -107,6 +107,7 @@ class ShardSection(Section):
     nodes: Annotated[list[Address], Field(min_length=1)]
     postgres: Annotated[str, Field(min_length=1, repr=False)]
     weight: Annotated[float, Field(ge=0, le=100)] = 1
+    allow_proxy: bool = False
 
     def dsn(self) -> str:
         return expand(self.postgres, f"postgres of shard {self.name}")
