@@ -17,6 +17,7 @@ from shardq_router.calls.load import Load
 from shardq_router.dispatch.dispatcher import Dispatcher
 from shardq_router.grpc.listener import listen
 from shardq_router.grpc.server import GrpcServer
+from shardq_router.grpc.standard_services import StandardServices
 from shardq_router.http.app import build_app
 from shardq_router.metrics import new_reporter
 from shardq_router.services.admin import AdminService
@@ -26,6 +27,8 @@ from shardq_router.services.tasks import TaskService
 log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 6
+# Clients leave a router that is not serving, which a takeover of the only shard should not cause.
+_TAKEOVER_SECONDS = 3
 
 
 async def serve(
@@ -48,22 +51,20 @@ async def serve(
         grpc = GrpcServer(api)
         listen(grpc.server, address, config)
         reporter = new_reporter(api, topology)
-        app = build_app(
-            api, config, lambda: bool(topology.cluster_id) and not stop.is_set(), reporter
-        )
+        app = build_app(api, config, lambda: grpc.standard_services.serving, reporter)
         http = HttpServer(app, listening_socket(http_address), config)
-        await grpc.set_serving(False)
         await grpc.server.start()
         log.info("Listening on %s, and for HTTP on %s", address, http_address)
         tasks.start("config", config.run())
         tasks.start("push metrics", reporter.push())
         serving_http = tasks.start("http", http.serve_until_stopped())
-        becoming_healthy = tasks.start("health", _serve_once_linked(grpc, topology))
+        tasks.start("return memory", load.keep_returning_memory())
+        health = tasks.start("health", _report_health(grpc.standard_services, topology))
         try:
             await tasks.until(stop)
         finally:
-            becoming_healthy.cancel()
-            await grpc.set_serving(False)
+            health.cancel()
+            grpc.standard_services.close()
             dispatcher.closing = True
             api.close()
             http.stop()
@@ -72,9 +73,20 @@ async def serve(
             await dispatcher.finish_hand_backs(2)
 
 
-async def _serve_once_linked(grpc: GrpcServer, topology: Topology) -> None:
-    while not topology.cluster_id:
-        await topology.changed(1)
-    # Links that were opened together answer within moments of each other.
-    await asyncio.sleep(0.05)
-    await grpc.set_serving(True)
+async def _report_health(services: StandardServices, topology: Topology) -> None:
+    """A router serves while it reaches any shard."""
+    loop = asyncio.get_running_loop()
+    while True:
+        while not topology.leaders:
+            await topology.changed(1)
+        # Links that were opened together answer within moments of each other.
+        await asyncio.sleep(0.05)
+        services.set_serving(True)
+        give_up = loop.time() + _TAKEOVER_SECONDS
+        while loop.time() < give_up:
+            reached = bool(topology.leaders)
+            await topology.changed(0.25)
+            if reached or topology.leaders:
+                give_up = loop.time() + _TAKEOVER_SECONDS
+        log.warning("No shard is within reach")
+        services.set_serving(False)

@@ -5,7 +5,8 @@ from collections.abc import Generator
 from contextlib import contextmanager
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.process.listening import renewing_context
@@ -15,7 +16,7 @@ class HttpServer(uvicorn.Server):
     def __init__(self, app: ASGIApp, listener: socket.socket, cluster_file: ConfigWatcher) -> None:
         super().__init__(
             uvicorn.Config(
-                app,
+                _with_liveness(app),
                 lifespan="off",
                 ws="none",
                 log_config=None,
@@ -42,3 +43,13 @@ class HttpServer(uvicorn.Server):
     def capture_signals(self) -> Generator[None, None, None]:
         """The process decides the order of shutdown."""
         yield
+
+
+def _with_liveness(app: ASGIApp) -> ASGIApp:
+    """/healthz?live asks only whether the loop runs: a restart mends nothing else."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        asks = scope["query_string"] == b"live" and scope["path"] == "/healthz"
+        await (PlainTextResponse("alive\n") if asks else app)(scope, receive, send)
+
+    return serve

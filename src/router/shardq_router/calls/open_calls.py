@@ -44,6 +44,8 @@ class OpenCalls:
                 finally:
                     self._calls.discard(call)
         except TimeoutError:
+            if not call.scope.expired():
+                raise
             raise call.refusal or Unreachable(
                 "the router is shutting down; connect again"
             ) from None

@@ -7,6 +7,9 @@ from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.errors import Refused
 from shardq_cluster.process.listening import listening_socket
 
+# A client of one balanced address connects again this often, and so finds routers that were added.
+_CONNECTION_SECONDS = 300
+
 _OPTIONS = [
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 10_000),
@@ -17,6 +20,9 @@ _OPTIONS = [
     # Without this a second server would silently share the port.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    # What a call may send before we read. Left to itself, gRPC widens this to whole requests.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
     # Calls wait here for the event loop; the defaults cancel a burst of over 1,000.
     ("grpc.server.max_pending_requests", 50_000),
     ("grpc.server.max_pending_requests_hard_limit", 50_000),
@@ -24,7 +30,9 @@ _OPTIONS = [
 
 
 def new_server() -> grpc.aio.Server:
-    return grpc.aio.server(options=_OPTIONS)
+    # With no grace period set, the calls in progress keep the old connection for as long as needed.
+    age = ("grpc.max_connection_age_ms", int(_CONNECTION_SECONDS * 1000))
+    return grpc.aio.server(options=[*_OPTIONS, age])
 
 
 def listen(server: grpc.aio.Server, address: str, config: ConfigWatcher) -> int:

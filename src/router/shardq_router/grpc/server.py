@@ -1,53 +1,91 @@
-"""Serves the API over gRPC, with reflection and health."""
+"""Serves the API over gRPC."""
 
 import asyncio
+import time
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
 import grpc
 from google.protobuf.message import Message
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from shardq.limits import LEVEL
-from shardq_cluster.errors import ApiError
+from shardq_cluster.errors import ApiError, Invalid
 from shardq_cluster.security.keyring import bearer_token
 from shardq_cluster.security.principal import ANYONE, Principal
 from shardq_router.calls.api import Api, Rpc
+from shardq_router.calls.failures import internal_error
+from shardq_router.calls.load import Overloaded
 from shardq_router.grpc.decoding import decode
 from shardq_router.grpc.listener import new_server
+from shardq_router.grpc.standard_services import StandardServices
+from shardq_router.grpc.uploads import Uploads
 
 
 class GrpcServer:
     def __init__(self, api: Api) -> None:
         self.server = new_server()
+        self._api = api
+        self._uploads = Uploads(api.load)
         handlers: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for rpc in api.rpcs.values():
             service = handlers[rpc.method.containing_service.full_name]
-            service.update(dict.fromkeys(_method_names(rpc), _handler(api, rpc)))
-        self._names = list(handlers)
+            service.update(dict.fromkeys(_method_names(rpc), self._handler(rpc)))
         self.server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(name, each) for name, each in handlers.items()]
         )
-        self._health = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
-        listed = [*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME]
-        reflection.enable_server_reflection(listed, self.server)
+        self.standard_services = StandardServices(self.server, list(handlers))
 
-    async def set_serving(self, serving: bool) -> None:
-        states = health_pb2.HealthCheckResponse
-        for name in ("", *self._names):
-            await self._health.set(name, states.SERVING if serving else states.NOT_SERVING)
+    def _handler(self, rpc: Rpc) -> Any:
+        """Each is declared to stream its requests, so that gRPC reads none before we ask."""
+        if rpc.unary:
+            return grpc.stream_unary_rpc_method_handler(partial(_answer, self._serve_unary, rpc))
+        return grpc.stream_stream_rpc_method_handler(partial(_answer, self._serve_stream, rpc))
+
+    async def _serve_unary(self, rpc: Rpc, context: Any) -> bytes:
+        principal = self._authenticate(rpc, context)
+        request, size = await self._only_request(rpc, context)
+        return _serialized(await self._api.call(principal, rpc, request, size, "grpc"))
+
+    async def _serve_stream(self, rpc: Rpc, context: Any) -> None:
+        principal, request = self._authenticate(rpc, context), None
+        if not rpc.method.client_streaming:
+            request, _ = await self._only_request(rpc, context)
+        await self._api.stream(principal, rpc, request, _Stream(rpc, context, self._uploads))
+
+    async def _only_request(self, rpc: Rpc, context: Any) -> tuple[Message, int]:
+        """And its size. One that there is no room for is refused before decoding copies it."""
+        began, load = time.monotonic(), self._api.load
+        try:
+            data = await self._uploads.read(context)
+            if data is grpc.aio.EOF:
+                raise Invalid("the call ended without a request")
+            load.release(load.admit(len(data), draining=rpc.method.name == "Settle"))
+        except (Overloaded, grpc.aio.AbortError):
+            for observer in self._api.observers:
+                observer(rpc.name, grpc.StatusCode.RESOURCE_EXHAUSTED, time.monotonic() - began)
+            raise
+        return decode(rpc.request_type, data), len(data)
+
+    def _authenticate(self, rpc: Rpc, context: Any) -> Principal:
+        if self._api.keyring.open:
+            return ANYONE
+        metadata = dict(context.invocation_metadata())
+        return self._api.authenticate(bearer_token(metadata.get("authorization", "")), rpc)
 
 
 class _Stream:
-    def __init__(self, rpc: Rpc, context: Any) -> None:
+    def __init__(self, rpc: Rpc, context: Any, uploads: Uploads) -> None:
         self._rpc = rpc
         self._context = context
+        self._uploads = uploads
+        self._first = True
 
     async def read(self) -> Message | None:
-        data = await self._context.read()
+        # A later read is slow whenever the client has nothing to say.
+        data = await (self._uploads.read(self._context) if self._first else self._context.read())
+        self._first = False
         return None if data is grpc.aio.EOF else decode(self._rpc.request_type, data)
 
     async def write(self, response: Message | bytes) -> None:
@@ -58,43 +96,26 @@ class _Stream:
             raise asyncio.CancelledError from None
 
 
+async def _answer(
+    serve: Callable[[Rpc, Any], Awaitable[bytes | None]], rpc: Rpc, _requests: Any, context: Any
+) -> bytes | None:
+    try:
+        return await serve(rpc, context)
+    except grpc.aio.BaseError:
+        # The call has ended already.
+        raise
+    except Exception as error:
+        failure = error if isinstance(error, ApiError) else internal_error(rpc.name, error)
+        code, details = failure.code, str(failure)
+        del failure
+    # Outside the `except`, or gRPC would keep the traceback, and with it the request.
+    await context.abort(code, details)
+    return None
+
+
 def _method_names(rpc: Rpc) -> list[str]:
     """A client that needs a level calls that level's name, which an older router does not serve."""
     return [rpc.method.name, *(f"{rpc.method.name}_level{level}" for level in range(2, LEVEL + 1))]
-
-
-def _handler(api: Api, rpc: Rpc) -> Any:
-    if rpc.method.client_streaming:
-        return grpc.stream_stream_rpc_method_handler(partial(_serve_stream, api, rpc))
-    if rpc.method.server_streaming:
-        return grpc.unary_stream_rpc_method_handler(partial(_serve_stream, api, rpc))
-    return grpc.unary_unary_rpc_method_handler(partial(_serve_unary, api, rpc))
-
-
-async def _serve_unary(api: Api, rpc: Rpc, data: bytes, context: Any) -> bytes:
-    try:
-        principal = _authenticate(api, rpc, context)
-        request = decode(rpc.request_type, data)
-        return _serialized(await api.call(principal, rpc, request, len(data), "grpc"))
-    except ApiError as error:
-        await context.abort(error.code, str(error))
-        raise
-
-
-async def _serve_stream(api: Api, rpc: Rpc, data: Any, context: Any) -> None:
-    try:
-        principal = _authenticate(api, rpc, context)
-        request = None if rpc.method.client_streaming else decode(rpc.request_type, data)
-        await api.stream(principal, rpc, request, _Stream(rpc, context))
-    except ApiError as error:
-        await context.abort(error.code, str(error))
-
-
-def _authenticate(api: Api, rpc: Rpc, context: Any) -> Principal:
-    if api.keyring.open:
-        return ANYONE
-    metadata = dict(context.invocation_metadata())
-    return api.authenticate(bearer_token(metadata.get("authorization", "")), rpc)
 
 
 def _serialized(response: Message | bytes) -> bytes:

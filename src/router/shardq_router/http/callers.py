@@ -33,4 +33,6 @@ async def while_connected(request: Request) -> AsyncIterator[None]:
                 if not watching.cancel():
                     watching.exception()
     except TimeoutError:
+        if not scope.expired():
+            raise
         raise ClientDisconnect from None

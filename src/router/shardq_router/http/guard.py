@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shardq_cluster.errors import quoted
 from shardq_cluster.security.principal import Denied
+from shardq_router.calls.failures import internal_error
 from shardq_router.http.bodies import LimitedBody
 from shardq_router.http.statuses import error_response
 
@@ -29,9 +30,12 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         body = LimitedBody(scope["path"], headers, receive)
+        answering = False
 
         async def send_guarded(message: Message) -> None:
+            nonlocal answering
             if message["type"] == "http.response.start":
+                answering = True
                 await body.discard_rest()
                 outgoing = MutableHeaders(scope=message)
                 for name, value in _DEFAULT_HEADERS.items():
@@ -40,7 +44,13 @@ class Guard:
 
         refusal = self._refusal(scope, headers)
         app = error_response(Denied(refusal)) if refusal else self._app
-        await app(scope, body.receive, send_guarded)
+        try:
+            await app(scope, body.receive, send_guarded)
+        except Exception as error:
+            if answering:
+                raise
+            failure = internal_error(f"{scope['method']} {quoted(scope['path'])}", error)
+            await error_response(failure)(scope, body.receive, send_guarded)
 
     def _refusal(self, scope: Scope, headers: Headers) -> str:
         if scope["path"] == "/healthz":
