@@ -4,8 +4,10 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: shardq
 resources: [init.yaml, routers.yaml, broker-network.yaml, shards/a, shards/b, shards/c]
+# One image, named twice so that routers can be upgraded after brokers: see docs/deployment.md.
 images:
   - {name: shardq, newName: shardq, newTag: 0.1.0}
+  - {name: shardq-router, newName: shardq, newTag: 0.1.0}
 configMapGenerator:
   - name: shardq
     files: [cluster.toml]

@@ -23,7 +23,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: router
-          image: shardq
+          image: shardq-router
           args: [router, --config=/etc/shardq/cluster.toml]
           env:
             - name: SHARDQ_NODE_SECRET
@@ -35,8 +35,10 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 3
             timeoutSeconds: 2
+          # Fails only for a frozen process: a restart does not bring a shard back.
           livenessProbe:
-            tcpSocket: {port: grpc}
+            httpGet: {path: "/healthz?live", port: http}
+            timeoutSeconds: 5
             failureThreshold: 6
           # New connections keep arriving until the Service has dropped this pod.
           lifecycle:

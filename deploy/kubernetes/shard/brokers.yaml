@@ -8,6 +8,8 @@ spec:
   replicas: 2
   serviceName: shardq-brokers
   podManagementPolicy: Parallel
+  # Kubernetes cannot tell which pod serves. restart-brokers.sh replaces the standby first.
+  updateStrategy: {type: OnDelete}
   selector:
     matchLabels: {app: shardq, role: broker}
   template:
@@ -42,14 +44,15 @@ spec:
           ports:
             - {name: link, containerPort: 7480}
             - {name: http, containerPort: 7471}
-          # Ready means serving or able to take over, so a rollout never stops the last such pod.
+          # Ready means serving or able to take over, so a node drain never stops the last such pod.
           readinessProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 3
             timeoutSeconds: 2
-          # Not /healthz: a restart does not mend a Postgres that is out of reach.
+          # Fails only for a frozen process: a restart does not mend a Postgres that is out of reach.
           livenessProbe:
-            tcpSocket: {port: http}
+            httpGet: {path: "/healthz?live", port: http}
+            timeoutSeconds: 5
             failureThreshold: 6
           # No CPU limit: a standby takes a throttled broker for a dead one.
           resources:

@@ -5,6 +5,8 @@ metadata:
 spec:
   instances: 3
   primaryUpdateMethod: switchover
+  # Brokers never close their connections, so the default would wait 180 s for nothing.
+  smartShutdownTimeout: 5
   postgresql:
     # A commit waits for one of the two replicas, and only a replica that is known to hold every
     # commit is promoted. Relax either, and a failover can lose acknowledged tasks.
