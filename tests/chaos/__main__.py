@@ -2,20 +2,29 @@ import secrets
 import shutil
 import sys
 import tempfile
+from math import inf
 from pathlib import Path
 from random import Random
 
 import click
 
-from tests.chaos import faults, verdict
+from tests.chaos import plan, verdict
+from tests.chaos.faults import FAULTS
 from tests.chaos.history import History
-from tests.chaos.run import for_seconds, run
+from tests.chaos.run import run
 
 _SHOWN = 5
 
 
 @click.command()
-@click.option("--minutes", type=click.FloatRange(0, 1440), default=2, help="Default: 2.")
+@click.option("--minutes", type=click.FloatRange(0, 1440), help="Default: 2, without --faults.")
+@click.option("--faults", type=click.IntRange(1, 100_000), help="Stop after this many faults.")
+@click.option(
+    "--only",
+    "patterns",
+    multiple=True,
+    help="Only the faults whose name has this text, such as clock. May be repeated.",
+)
 @click.option("--seed", type=int, help="Chooses the faults and the load. Default: a random one.")
 @click.option(
     "--recheck",
@@ -23,14 +32,17 @@ _SHOWN = 5
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Only check the history that an earlier run saved in this folder.",
 )
-def main(minutes, seed, folder):
+def main(minutes, faults, patterns, seed, folder):
     """Break a private cluster under load, and check its history against the guarantees."""
     if not folder:
+        kinds = _choose_kinds(patterns)
         seed = secrets.randbelow(10**6) if seed is None else seed
         workspace = Path(tempfile.mkdtemp(prefix="shardq-chaos-"))
         click.echo(f"Seed {seed}. The logs and the history go to {workspace}.")
-        rounds = for_seconds(faults.rounds(Random(seed)), minutes * 60)
-        folder = run(workspace, rounds, seed, future_tasks=20_000, report=click.echo)
+        if minutes is None:
+            minutes = 1440 if faults else 2
+        rounds = plan.limited(plan.rounds(Random(seed), kinds), faults or inf, minutes * 60)
+        folder = run(workspace, rounds, kinds, seed, future_tasks=20_000, report=click.echo)
         for data in workspace.glob("*/data"):
             shutil.rmtree(data)
     history = History.read(folder)
@@ -43,6 +55,17 @@ def main(minutes, seed, folder):
             click.echo(f"    {violation}")
     click.echo(f"To check it again: python -m tests.chaos --recheck {folder}")
     sys.exit(bool(found))
+
+
+def _choose_kinds(patterns):
+    kinds = [name for name in FAULTS if any(text in name for text in patterns or [""])]
+    for name, reason in plan.impossible_here().items():
+        if name in kinds:
+            click.echo(f'Leaving out "{name}": {reason}.')
+            kinds.remove(name)
+    if not kinds:
+        raise click.UsageError(f"--only leaves no fault; there are: {', '.join(FAULTS)}.")
+    return kinds
 
 
 main()

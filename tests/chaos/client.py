@@ -4,7 +4,6 @@ import grpc
 
 from shardq.v1 import task_pb2 as tasks
 from shardq.v1 import task_service_pb2 as service
-from shardq.v1.chain_service_pb2_grpc import ChainServiceStub
 from tests.chaos.history import SECOND, now
 from tests.support.stubs import Stubs
 
@@ -32,23 +31,21 @@ class Client:
     def __init__(self, routers, recorder, random):
         self.recorder = recorder
         self.random = random
-        self._routers = [Stubs(address) for address in routers]
-        for stubs in self._routers:
-            stubs.chains = ChainServiceStub(stubs.channel)
+        self.routers = [Stubs(address) for address in routers]
 
     @property
     def router(self):
-        return self.random.choice(self._routers)
+        return self.random.choice(self.routers)
 
     def close(self):
-        for stubs in self._routers:
+        for stubs in self.routers:
             stubs.close()
 
-    def call(self, kind, items, rpc, request, results, refusals=()):
+    def call(self, kind, items, rpc, request, results, refusals=(), seconds=CALL_SECONDS):
         """Record a call about several items. Returns whether it was answered."""
         numbers = self.recorder.begin(kind, items)
         try:
-            self.recorder.end(numbers, results(rpc(request, timeout=CALL_SECONDS)))
+            self.recorder.end(numbers, results(rpc(request, timeout=seconds)))
         except grpc.RpcError as error:
             code = error.code().name
             if code not in refusals:
@@ -61,7 +58,7 @@ class Client:
         if error.code().name not in NO_ANSWER:
             self.recorder.note("surprise", what=f"{kind}: {error.code().name} {error.details()}")
 
-    def enqueue(self, new_tasks):
+    def enqueue(self, new_tasks, seconds=CALL_SECONDS):
         def outcomes(response):
             results = response.results
             return [{"outcome": short_name(service.EnqueueOutcome, r.outcome)} for r in results]
@@ -79,7 +76,9 @@ class Client:
             for task in new_tasks
         ]
         request = service.EnqueueRequest(tasks=new_tasks)
-        return self.call("enqueue", items, self.router.tasks.Enqueue, request, outcomes)
+        return self.call(
+            "enqueue", items, self.router.tasks.Enqueue, request, outcomes, seconds=seconds
+        )
 
     def change(self, rpc, queue, key, facts=None, **fields):
         """Cancel, Reschedule or Signal."""
@@ -117,6 +116,14 @@ def settlement_facts(settlement):
 
 def settle_outcomes(results):
     return [{"outcome": short_name(tasks.SettleOutcome, result.outcome)} for result in results]
+
+
+def pages(rpc, request):
+    page = rpc(request(page_size=1000), timeout=60)
+    yield page
+    while page.next_page_token:
+        page = rpc(request(page_size=1000, page_token=page.next_page_token), timeout=60)
+        yield page
 
 
 def span(micros):

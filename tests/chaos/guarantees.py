@@ -1,18 +1,19 @@
-"""The seven guarantees. Each check yields a sentence for every violation in a history.
+"""The guarantees. Each check yields a sentence for every violation in a history.
 
 A call without an outcome may have been applied, at any time after it began.
 """
 
 from collections import Counter, defaultdict
-from itertools import pairwise, product
+from itertools import pairwise
 from math import inf
 
 from tests.chaos import queues
+from tests.chaos.features import FEATURES
 from tests.chaos.history import SECOND, grouped
+from tests.chaos.idle_wait import no_idle_wait
 
 FINISHED = "DONE", "DEAD", "CANCELLED"
-# Covers a restart, and then the grace that a lease gets whose delivery was lost.
-LONGEST_WAIT = 30 * SECOND
+_CLOCK_ERROR = SECOND
 
 
 def durable(history):
@@ -57,11 +58,15 @@ def _enqueues_last(history):
 
 def at_least_once(history):
     rested = max((calm.start for calm in history.of("calm")), default=0)
+    signalled = {signal.identity for signal in history.of("signal") if signal.outcome}
     cancels = {cancel.identity for cancel in history.of("cancel")}
     for identity, task in history.stored.items():
         runs = [e for e in history.deliveries[identity] if e.id == task.id]
         tried = [e for delivery in runs for e in history.settlements[delivery.token]]
-        if task.state not in FINISHED:
+        if task.state == "PARKED":
+            if identity in signalled or not any(e.action == "park" for e in tried):
+                yield f"{identity} was left PARKED"
+        elif task.state not in FINISHED:
             if task.state != "PENDING" or task.due < rested:
                 yield f"{identity} was left {task.state}"
         elif task.state == "DONE":
@@ -91,6 +96,8 @@ def never_early(history):
             if queue == queues.BULK and key.startswith(retried):
                 asked = []
             due = max(min(asked, default=0), delivery.due)
+            if delivery.granted > delivery.start + _CLOCK_ERROR:
+                yield f"{identity} was leased {delivery.granted - delivery.start} µs in the future"
             if (early := due - min(delivery.granted, delivery.start)) > 0:
                 yield f"{identity} was delivered {early} µs early"
         for first, second in pairwise(deliveries):
@@ -114,6 +121,7 @@ def one_lease(history):
 
 
 def final(history):
+    excused = {identity for each in FEATURES for identity in each.may_run_again(history) or []}
     for identity, deliveries in history.deliveries.items():
         completed = set()
         for delivery in deliveries:
@@ -121,47 +129,44 @@ def final(history):
                 yield f"{identity} was delivered again after it was completed"
             if history.applied(delivery, "complete"):
                 completed.add(delivery.id)
-        if identity[0] not in queues.REPEATED and len({e.id for e in deliveries}) > 1:
+        runs = {e.id for e in deliveries if not e.rewound}
+        if identity[0] not in queues.REPEATED and identity not in excused and len(runs) > 1:
             yield f"{identity} was enqueued to run once, and had several runs"
+
+
+def unique_ids(history):
+    named = defaultdict(set)
+    for task in history.of("delivery") + history.of("stored"):
+        named[task.id].add(task.identity)
+    for id, identities in named.items():
+        if len(identities) > 1:
+            yield f"the id {id} was given to each of {sorted(identities)}"
 
 
 def one_owner(history):
     for sample in history.of("owners"):
-        if sample.shared:
-            yield f"two shards owned slot {sample.shared[0]} at {sample.start}"
+        if shared := set(sample.shared or []) - _claimed_by_a_backup(history, sample):
+            yield f"two shards owned slot {min(shared)} at {sample.start}"
     for identity, copies in Counter(task.identity for task in history.of("stored")).items():
         if copies > 1:
             yield f"{identity} is stored {copies} times"
+    for shard, writes in grouped(history.of("write"), "shard").items():
+        replaced = set()
+        for first, second in pairwise(sorted(writes, key=lambda e: e.at)):
+            if first.session != second.session:
+                replaced.add(first.session)
+                if second.session in replaced:
+                    yield f"{first.session} and {second.session} both wrote {shard} at {second.at}"
 
 
-def no_idle_wait(history):
-    """Judged while no fault is in force, on queues with no group and no limit."""
-    calms = [calm for calm in history.of("calm") if calm.end - calm.start > LONGEST_WAIT]
-    for queue in queues.PLAIN, *queues.ONLY_FOR.values():
-        calls = history.of("enqueue", queue=queue, outcome="CREATED")
-        for call, calm in product(calls, calms):
-            task = history.stored.get(call.identity)
-            overdue = max(calm.start, call.end, call.due) + LONGEST_WAIT
-            until = min(calm.end, _first_granted(history, call))
-            waiting = task and task.state != "CANCELLED" and overdue < until
-            room = _room_for(history, call, calls, overdue)
-            if waiting and any(overdue < instant < until for instant in room):
-                yield f"{call.identity} waited {(until - call.due) // SECOND} s despite room"
-
-
-def _first_granted(history, call):
-    return min((e.granted for e in history.deliveries[call.identity]), default=inf)
-
-
-def _room_for(history, call, calls, since):
-    """Instants at which a worker had room that this task should have had. A backlog of tasks that
-    come before it is no idle wait."""
-    for idle in history.of("idle"):
-        if call.queue in (queues.PLAIN, queues.ONLY_FOR[idle.style]):
-            yield idle.start
-    for other in calls:
-        if other.start > since and other.priority <= call.priority:
-            yield _first_granted(history, other)
+def _claimed_by_a_backup(history, sample):
+    """A restored shard's records are old until it has met its peers: by the next calm at most."""
+    slots = set()
+    for restore in history.of("restore"):
+        steady = [e.start for e in history.of("steady") if e.start > restore.stopped]
+        if restore.stopped < sample.start < min(steady, default=inf):
+            slots.update(restore.given_away)
+    return slots
 
 
 GUARANTEES = {
@@ -170,6 +175,7 @@ GUARANTEES = {
     "Never early": never_early,
     "One lease": one_lease,
     "Final": final,
+    "Unique ids": unique_ids,
     "One owner": one_owner,
     "No idle wait": no_idle_wait,
 }

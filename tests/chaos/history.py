@@ -6,6 +6,9 @@ import time
 from collections import defaultdict
 from functools import cached_property
 from itertools import count
+from math import inf
+
+from shardq_cluster.format.identity import slot_for
 
 SECOND = 1_000_000
 
@@ -19,6 +22,7 @@ class Recorder:
     still known as possibly applied."""
 
     def __init__(self, folder):
+        self.folder = folder
         path = folder / f"{now()}-{os.getpid()}.jsonl"
         self._file = path.open("ab", buffering=0)
         self._numbers = count()
@@ -57,6 +61,35 @@ class Event(dict):
 class History:
     def __init__(self, events):
         self._by_kind = grouped(sorted(map(Event, events), key=lambda e: e.start), "kind")
+        restores = self.of("restore")
+        # The identities whose rows a restore removed, and those whose rows it changed in any way.
+        self.erased = {tuple(names) for restore in restores for names in restore.erased}
+        self.changed_back = {tuple(names) for restore in restores for names in restore.changed}
+        if restores:
+            self._rewind(restores)
+
+    def _rewind(self, restores):
+        """A restore may undo what its shard did since the dump, and nothing else.
+
+        Such calls and deliveries become `rewound`, and the calls lose their outcome.
+        """
+        leases = {delivery.token: delivery for delivery in self.of("delivery")}
+        spans = [(restore.dumped, restore.stopped, set(restore.slots)) for restore in restores]
+        for event in (event for events in self._by_kind.values() for event in events):
+            subject = leases.get(event.token, event)
+            if not (name := subject.group or subject.resource or subject.key):
+                continue
+            for dumped, stopped, slots in spans:
+                began = event.granted or event.start
+                if began > stopped or slot_for(name) not in slots:
+                    continue
+                if event.kind == "delivery":
+                    # Its lease is forgotten with the rest, or is open again after it had ended.
+                    event.setdefault("certain_until", stopped if event.start > dumped else dumped)
+                    if event.start > dumped:
+                        event["rewound"] = True
+                elif (event.end or stopped) > dumped and event.kind != "waiting":
+                    event.update(rewound=True, outcome=None, end=None)
 
     @staticmethod
     def read(folder):
@@ -96,6 +129,9 @@ class History:
 
     def held_until(self, delivery):
         """The last instant at which the lease was certainly still valid."""
+        return min(self._held_until(delivery), delivery.certain_until or inf)
+
+    def _held_until(self, delivery):
         settlements = self.settlements[delivery.token]
         ending = [e for e in settlements if e.action != "extend"]
         if any(e.outcome == "APPLIED" for e in ending):

@@ -4,76 +4,98 @@ import time
 from contextlib import ExitStack, closing
 from random import Random
 
-from tests.chaos import faults, load, observe, queues
-from tests.chaos.client import Client
-from tests.chaos.history import Recorder
+from tests.chaos import load, observe, queues
+from tests.chaos.calm import stay_calm
+from tests.chaos.client import Client, span
+from tests.chaos.faults import FAULTS
+from tests.chaos.features import ALL_QUEUES, BY_QUEUE, FEATURES
+from tests.chaos.history import SECOND, Recorder
 from tests.chaos.stage import Stage
+from tests.support import release
 
-_ROUNDS_BETWEEN_CALMS = 3
-_CALM_SECONDS = 45
+_USUAL_SETTINGS = {
+    "max_attempts": 0,
+    "min_backoff": span(SECOND // 10),
+    "max_backoff": span(SECOND // 2),
+    "retention": span(queues.YEAR),
+}
 
 
-def for_seconds(rounds, seconds):
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        yield next(rounds)
-
-
-def run(folder, rounds, seed, future_tasks, report=lambda line: None):
-    """Applies `rounds` of faults. Leaves the logs in `folder`, and returns that of the history."""
+def run(folder, rounds, kinds, seed, future_tasks, report=lambda line: None):
+    """Applies `rounds` of faults, of these `kinds`. Leaves the logs in `folder`, and returns that
+    of the history."""
     history = folder / "history"
     history.mkdir(parents=True)
     with closing(Recorder(history)) as recorder, ExitStack() as resources:
-        stage = resources.enter_context(Stage(folder, history, seed))
+        stage = resources.enter_context(Stage(folder, recorder, seed, kinds))
 
         def new_client(name):
             client = Client(stage.routers, recorder, Random(f"{seed}{name}"))
             return resources.enter_context(closing(client))
 
         client = new_client("conductor")
-        load.prepare(stage.cluster.api, client, future_tasks)
+        prepare(stage.cluster.api, client, future_tasks)
+        producers = [producer for feature in FEATURES for producer in feature.producers]
         with observe.watching_owners(stage, recorder):
-            with load.Load(new_client):
+            with load.Load(producers, new_client):
                 _do_harm(stage, client, rounds, Random(f"{seed}harm"), report)
             calm = recorder.begin("calm", [{}])
             observe.record_the_end(stage, client)
             recorder.end(calm, [{}])
-        _note_crashes(stage, recorder)
+        _note_crashes(stage)
         for node in stage.nodes:
             if "Traceback" in node.output():
                 recorder.note("surprise", what=f"{node.log.name} has a traceback")
     return history
 
 
+def prepare(api, client, future_tasks):
+    for queue in ALL_QUEUES:
+        own = BY_QUEUE[queue].queues[queue] if queue in BY_QUEUE else {}
+        api.configure(queue, **_USUAL_SETTINGS | own)
+    for start in range(0, future_tasks, 1000):
+        batch = load.new_tasks(queues.FUTURE, start, 1000, queues.YEAR)
+        load.insist(lambda batch=batch: client.enqueue(batch))
+    for feature in FEATURES:
+        feature.prepare(api, client)
+
+
 def _do_harm(stage, client, rounds, random, report):
-    recorder = client.recorder
-    for number, together in enumerate(rounds):
-        if number % _ROUNDS_BETWEEN_CALMS == 0:
-            _stay_calm(stage, client, number)
-        time.sleep(random.uniform(0.2, 1.5))
-        with ExitStack() as harm:
-            for name in together:
-                subject = harm.enter_context(faults.FAULTS[name](stage, random))
-                recorder.note("fault", name=name, subject=subject)
-                report(f"{time.strftime('%X')} round {number + 1}: {name} ({subject})")
-                time.sleep(random.uniform(0, 0.5))
-            # Some faults end before a standby takes over, and some after.
-            time.sleep(random.choice([0.2, 1, 2, 4]))
-        _note_crashes(stage, recorder)
+    together = None
+    for number, together in enumerate(rounds, 1):
+
+        def say(what, number=number):
+            report(f"{time.strftime('%X')} round {number}: {what}")
+
+        if together:
+            _apply(stage, together, random, say)
+        else:
+            say("calm")
+            stay_calm(stage, client)
+    if together:
+        stay_calm(stage, client)
 
 
-def _stay_calm(stage, client, number):
-    """No fault until each worker has been through some new tasks from every shard."""
-    calm = client.recorder.begin("calm", [{}])
-    names = queues.ONLY_FOR.values()
-    probes = [task for name in names for task in load.new_tasks(name, number, 12)]
-    load.insist(lambda: client.enqueue(probes))
-    observe.wait_until_done(stage.cluster.api, names, _CALM_SECONDS)
-    client.recorder.end(calm, [{}])
+def _apply(stage, together, random, say):
+    time.sleep(random.uniform(0.3, 1.2))
+    stage.look_for_serving_brokers()
+    with ExitStack() as harm:
+        for name in together:
+            subject = harm.enter_context(FAULTS[name](stage, random))
+            stage.recorder.note("fault", name=name, subject=subject)
+            say(f"{name} ({subject})")
+            time.sleep(random.uniform(0, 0.15))
+        # Some faults end before a standby takes over, and some after.
+        time.sleep(random.choice([0.2, 0.5, 1, 3.5]))
+    _note_crashes(stage)
 
 
-def _note_crashes(stage, recorder):
+def _note_crashes(stage):
     for node in stage.nodes:
-        if not node.running:
-            recorder.note("surprise", what=f"{node.log.stem} stopped by itself")
-            node.start()
+        if node.running:
+            continue
+        if release.is_released(node) and "upgrade shardq" in node.child.output()[-1]:
+            release.use_current(node)
+        else:
+            stage.recorder.note("surprise", what=f"{node.log.stem} stopped by itself")
+        node.start()

@@ -3,11 +3,15 @@ proxy on every link between them."""
 
 import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import grpc
+
+from shardq.v1.admin_service_pb2 import GetClusterRequest
 from tests.chaos import queues
-from tests.support.cluster import Cluster, Node, run_shardq
+from tests.support import clock, disk, release
+from tests.support.cluster import Cluster, Node
 from tests.support.postgres import ReplicatedPostgres
 from tests.support.proxy import Proxy
 
@@ -19,10 +23,15 @@ class Worker(Node):
 
 
 class Stage:
-    """Use it in a `with` block."""
+    """Has what these `kinds` of fault need. Use it in a `with` block."""
 
-    def __init__(self, folder, history_folder, seed):
-        self._folder, self._history_folder, self._seed = folder, history_folder, seed
+    def __init__(self, folder, recorder, seed, kinds):
+        self._folder, self._seed, self._kinds = folder, seed, kinds
+        self.recorder = recorder
+        self.dump = folder / "shard.dump"
+        # The brokers that served when the round began.
+        self.serving = []
+        self.clocks = {}
         self._resources = ExitStack()
         # By node: the proxy through which it is reached, and those on its way to Postgres.
         self.fronts = {}
@@ -30,6 +39,11 @@ class Stage:
 
     def __enter__(self):
         with self._resources as resources:
+            if "fill the disk" in self._kinds:
+                for name in "primary", "replica":
+                    resources.enter_context(disk.own_disk(self._folder / name))
+                    # The log must outlast the disk, and be written while that is full.
+                    (self._folder / name / "postgres.log").symlink_to(self._folder / f"{name}.log")
             self.postgres = resources.enter_context(ReplicatedPostgres(self._folder))
             self.cluster = Cluster(self._folder, self.postgres.dsn, shards=0, routers=2)
             resources.callback(self.cluster.close)
@@ -39,15 +53,20 @@ class Stage:
             self.workers = [
                 Worker(
                     self._folder / f"worker-{style}.log",
-                    *(self._history_folder, style, f"{self._seed}{style}", *self.routers),
+                    *(self.recorder.folder, style, f"{self._seed}{style}", *self.routers),
                 )
                 for style in queues.ONLY_FOR
             ]
+            python = sys.executable
+            if "upgrade broker" in self._kinds:
+                python = release.released_python()
+                for node in self.cluster.nodes:
+                    release.use_release(node)
             for node in self.nodes:
                 resources.callback(node.kill)
                 node.start()
             direct = {**os.environ, "SHARD_POSTGRES": self.postgres.dsn}
-            run_shardq("init", "--config", self.cluster.config, env=direct, check=True)
+            self.cluster.init(python=python, env=direct)
             self.cluster.wait_until_ready()
             self._resources = resources.pop_all()
         return self
@@ -59,6 +78,20 @@ class Stage:
     def nodes(self):
         return [*self.cluster.nodes, *self.workers]
 
+    def brokers(self, shard=None):
+        cluster = self.cluster
+        names = [shard] if shard else cluster.shards
+        return [node for name in names for node in [cluster.brokers[name], *cluster.standbys[name]]]
+
+    def schema(self, shard):
+        return f"shardq_{self.cluster.name}_{shard}"
+
+    def look_for_serving_brokers(self):
+        with suppress(grpc.RpcError):
+            report = self.cluster.api.admin.GetCluster(GetClusterRequest(), timeout=1)
+            fronts = {shard.node for shard in report.shards}
+            self.serving = [b for b in self.brokers() if self.fronts[b.address].address in fronts]
+
     def add_shard(self, name):
         """Returns its nodes, not yet started."""
         cluster, servers = self.cluster, [self.postgres.replica, self.postgres.primary]
@@ -66,13 +99,17 @@ class Stage:
         cluster.write_config, write_config = lambda: None, cluster.write_config
         cluster.add_shard(name, standbys=1, dsn="${SHARD_POSTGRES}")
         cluster.write_config = write_config
-        nodes = [cluster.brokers[name], *cluster.standbys[name]]
+        nodes = self.brokers(name)
         cluster.shards[name]["nodes"] = [self._proxy(node.address).address for node in nodes]
         for node in nodes:
             links = [self._resources.enter_context(Proxy(f"127.0.0.1:{s.port}")) for s in servers]
             ports = ",".join(link.address.split(":")[1] for link in links)
             node.env = {"SHARD_POSTGRES": f"{self.postgres.dsn} port={ports}"}
             self.database_links[node.address] = links
+            if any("clock" in kind for kind in self._kinds):
+                self.clocks[node.address] = clock.SteppedClock(node.log.with_suffix(".clock"))
+                node.env |= self.clocks[node.address].env
+                self._resources.callback(clock.remove_leftovers, node)
         cluster.write_config()
         return nodes
 

@@ -2,10 +2,17 @@
 
 import pytest
 
+from shardq_cluster.format.identity import slot_for
 from tests.chaos import queues, verdict
+from tests.chaos.features import BY_QUEUE
+from tests.chaos.features.chains import STEPS
+from tests.chaos.features.follow_ups import CHILDREN, PARENTS
+from tests.chaos.features.limits import LIMITED, MAX_LEASED
+from tests.chaos.features.schedules import TICKS
+from tests.chaos.features.topics import COPIES
 from tests.chaos.history import SECOND, History, Recorder
 
-TIMES = {"end", "due", "granted", "expires", "delay", "lease"}
+TIMES = {"end", "due", "granted", "expires", "delay", "lease", "dumped", "stopped"}
 TASK = {"queue": queues.PLAIN, "group": "", "key": "k", "payload": "p"}
 
 
@@ -21,8 +28,12 @@ def enqueue(at=1, outcome="CREATED", **facts):
     )
 
 
+def id_of(facts):
+    return f"{facts.get('queue')} {facts.get('key')}"
+
+
 def delivery(at=2, token="t1", **facts):
-    lease = {"id": "1", "due": 0, "token": token, "granted": at, "expires": at + 3}
+    lease = {"id": id_of(facts), "due": 0, "token": token, "granted": at, "expires": at + 3}
     return event("delivery", at, **TASK | lease | facts)
 
 
@@ -32,11 +43,34 @@ def settle(at=3, token="t1", action="complete", outcome="APPLIED", **facts):
 
 
 def stored(state="DONE", **facts):
-    return event("stored", 99, **TASK | {"id": "1", "due": 1, "result": "t1"} | facts, state=state)
+    return event(
+        "stored", 99, **TASK | {"id": id_of(facts), "due": 1, "result": "t1"} | facts, state=state
+    )
 
 
 def calm(start, end):
     return event("calm", start, end=end)
+
+
+def steady(start, end, **facts):
+    return event("steady", start, end=end, **facts)
+
+
+def room(start, end, style="pull", unused=50):
+    return event("room", start, end=end, style=style, unused=unused)
+
+
+def writes(*sessions):
+    return [
+        {"kind": "write", "start": at, "at": at, "shard": "a", "session": session}
+        for at, session in enumerate(sessions)
+    ]
+
+
+def restore(dumped, stopped, name="k", erased=(), given_away=()):
+    """Of the shard that has the slot of `name`."""
+    facts = {"slots": [slot_for(name)], "erased": erased, "changed": erased}
+    return event("restore", stopped, dumped=dumped, stopped=stopped, given_away=given_away, **facts)
 
 
 def cancel(at):
@@ -44,7 +78,7 @@ def cancel(at):
 
 
 def step(at, name, chain="c1", **results):
-    facts = {"queue": queues.STEPS, "group": "r", "chain": chain, "step": name}
+    facts = {"queue": STEPS, "group": "r", "chain": chain, "step": name}
     return delivery(at, f"{name}!", key=f"{chain}{name}", results=results, **facts)
 
 
@@ -59,11 +93,11 @@ def chain(name, at):
 
 
 def tick(second):
-    return stored("PENDING", queue=queues.TICKS, key=f"tick@1970-01-01T00:00:0{second}Z")
+    return stored("PENDING", queue=TICKS, key=f"tick@1970-01-01T00:00:0{second}Z")
 
 
 def limited(number):
-    return [delivery(2, f"t{n}", queue=queues.LIMITED, key=f"k{n}") for n in range(number)]
+    return [delivery(2, f"t{n}", queue=LIMITED, key=f"k{n}") for n in range(number)]
 
 
 def overtaker(priority):
@@ -85,6 +119,12 @@ def erasure(state):
 
 RUN = [enqueue(), delivery(), settle(), stored()]
 LATE = [enqueue(), delivery(50), settle(51), stored(), calm(5, 60)]
+STALLED = [enqueue(), delivery(6), settle(7), stored(), steady(0.5, 8)]
+AGAIN = [*RUN[:3], delivery(9, "t2"), settle(10, "t2"), stored(result="t2")]
+ORPHANED = [
+    *(delivery(queue=PARENTS), settle(end=3), stored(queue=PARENTS)),
+    restore(4, 5, "k/t1"),
+]
 LATEST = {"queue": queues.REPLACED, "mode": "REPLACE"}
 IN_GROUP = {"queue": queues.GROUPED, "group": "g"}
 SCHEDULED = [event("schedule", 0), event("unschedule", 9)]
@@ -104,16 +144,51 @@ GOOD = {
         stored("PENDING", queue=queues.REPLACED, payload="late"),
     ],
     "a lapsed lease": [delivery(), delivery(5, "t2")],
-    "a long wait during faults": [*LATE[:-1], event("idle", 45, style="pull"), calm(40, 200)],
+    "a long wait during faults": [*LATE[:-1], room(5, 50), calm(40, 200)],
     "a long wait behind higher priorities": [*LATE, *overtaker(priority=1)],
+    "a wait for a worker that is busy": [*STALLED, room(1, 2), room(5, 6)],
+    "a wait behind a backlog": [*STALLED, room(1, 6, unused=0)],
+    "a wait for a lease whose delivery was lost": [*STALLED[:-1], steady(1.5, 8), room(1, 6)],
+    "one writer after another": writes("x", "x", "y", "z"),
+    "an enqueue after the dump is lost": [enqueue(), restore(0.5, 2)],
+    "a completion after the dump runs again": [*AGAIN, restore(1.5, 4)],
+    "a lease after the dump is forgotten": [delivery(), restore(1, 3), delivery(4, "t2")],
+    "a follow-up that a restore erased": [
+        *ORPHANED[:-1],
+        restore(3.5, 5, "k/t1", erased=[[CHILDREN, "", "k/t1"]]),
+    ],
+    "a backup's claim": [restore(1, 2, given_away=[7]), event("owners", 3, shared=[7])],
     "two chains in turn": chain("c1", 1) + chain("c2", 20),
     "every tick": [*SCHEDULED, tick(1), tick(2), tick(3)],
-    "a full limit": limited(queues.MAX_LEASED),
+    "a full limit": limited(MAX_LEASED),
     "an erasure": erasure("DONE"),
 }
 
 BAD = {
     "Durable: lost": [enqueue()],
+    "Durable: lost from before the dump": [enqueue(), restore(1.5, 2)],
+    "Durable: lost after the restore": [enqueue(3), restore(1.5, 2)],
+    "Durable: lost on a shard that was not restored": [enqueue(), restore(0.5, 2, "other")],
+    "Final: completed before the dump": [*RUN[:2], settle(end=3), *AGAIN[3:], restore(4, 5)],
+    "One lease: after the restore": [restore(0.5, 1), delivery(), delivery(4, "t2")],
+    "Follow-ups: missing, and not erased": ORPHANED,
+    "Unique ids: reused": [delivery(id="1"), restore(1, 3), stored(key="other", id="1")],
+    "Never early: by a clock that is ahead": [delivery(granted=3600)],
+    "At least once: parked despite a signal": [
+        *(delivery(), settle(action="park"), stored("PARKED")),
+        event("signal", 4, **TASK, outcome="PENDING"),
+    ],
+    "One owner: two writers": writes("x", "y", "x"),
+    "One owner: a backup's claim that stays": [
+        *(restore(1, 2, given_away=[7]), steady(3, 4), event("owners", 5, shared=[7])),
+    ],
+    "No idle wait: a stall of 5 s": [*STALLED, *(room(at, at + 1) for at in range(1, 6))],
+    "No idle wait: left by a fault": [
+        *(*STALLED[:-1], steady(1.5, 8), room(1, 6, "subscribe")),
+        event("waiting", 2, **TASK, priority=0),
+    ],
+    "No idle wait: probes that time out": [steady(1, 31, failure="the probes were not done")],
+    "No idle wait: no recovery": [event("calm", 1, end=31, failure="a shard was out of reach")],
     "Durable: lost and made again": [*RUN, enqueue(1.5)],
     "Durable: an old payload": [
         *(enqueue(1, **LATEST), enqueue(2, "REPLACED", **LATEST, payload="new")),
@@ -143,20 +218,20 @@ BAD = {
     "Final: run again": [*RUN, delivery(9, "t2", id="2")],
     "One owner: two claims": [event("owners", 1, shared=[7])],
     "One owner: two rows": [*RUN, stored()],
-    "No idle wait: beside an idle worker": [*LATE, event("idle", 40, style="pull")],
+    "No idle wait: beside an idle worker": [*LATE, room(5, 50)],
     "No idle wait: overtaken": [*LATE, *overtaker(priority=0)],
     "Exact counts: one too many": [*RUN, event("counts", 99, queue=queues.PLAIN, DONE=2)],
     "Group order: overtaken": [
         *(enqueue(1, **IN_GROUP), enqueue(2, **IN_GROUP, key="next")),
         *(delivery(3, **IN_GROUP, key="next"), delivery(9, "t2", **IN_GROUP)),
     ],
-    "max_leased: one too many": limited(queues.MAX_LEASED + 1),
+    "max_leased: one too many": limited(MAX_LEASED + 1),
     "Topics: no copy": [event("publish", 1, key="k", end=2)],
-    "Topics: one copy of two": [event("publish", 1, key="k"), stored(queue=queues.COPIES[0])],
+    "Topics: one copy of two": [event("publish", 1, key="k"), stored(queue=COPIES[0])],
     "Schedules: a gap": [*SCHEDULED, tick(1), tick(3)],
     "Schedules: stopped": [*SCHEDULED, tick(1)],
-    "Follow-ups: missing": [stored(queue=queues.PARENTS)],
-    "Follow-ups: from a stale lease": [stored(queue=queues.CHILDREN, key="k/t0")],
+    "Follow-ups: missing": [stored(queue=PARENTS)],
+    "Follow-ups: from a stale lease": [stored(queue=CHILDREN, key="k/t0")],
     "Bulk operations: unfinished": erasure("RUNNING"),
     "Bulk operations: a task missed": [*erasure("DONE"), stored(queue=queues.BULK, key="0-in-1")],
     "Bulk operations: a task too many": [
@@ -192,7 +267,8 @@ def test_every_check_has_a_bad_history():
 )
 def test_a_run_needs_traffic_among_its_faults(completions, unserved, passes):
     events = [event("fault", 0), event("fault", 10), event("owners", 1), event("counts", 99)]
-    events += [delivery(queue=queue) for queue in queues.SHARED if queue != unserved]
+    events += [delivery(queue=queue) for queue in BY_QUEUE if queue != unserved]
+    events += [steady(11, 12), event("write", 1, shard="a"), event("write", 1, shard="b")]
     events += [settle(5)] * completions + [settle(50)] * 100
     assert passes == (not list(verdict.enough_traffic(History(events))))
 

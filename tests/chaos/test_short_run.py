@@ -1,18 +1,32 @@
-from itertools import islice
 from random import Random
 
 import pytest
 
-from tests.chaos import faults, verdict
+from tests.chaos import plan, verdict
+from tests.chaos.faults import FAULTS
 from tests.chaos.history import History
 from tests.chaos.run import run
 
-# Its first rounds have most kinds of fault.
 SEED = 88
+SHORT = [
+    ["reshard", "kill broker", "stall link to router"],
+    ["fail over Postgres", "freeze worker", "cut link to broker"],
+    ["freeze broker", "kill router", "stall link to Postgres"],
+    ["crash Postgres", "kill worker", "stall link to broker"],
+]
 
 
 @pytest.mark.timeout(900)
 def test_a_short_run_breaks_no_guarantee(tmp_path):
-    rounds = islice(faults.rounds(Random(SEED)), 4)
-    history = History.read(run(tmp_path, rounds, SEED, future_tasks=2000))
+    kinds = [name for together in SHORT for name in together]
+    history = History.read(run(tmp_path, SHORT, kinds, SEED, future_tasks=2000))
     assert verdict.violations(history) == {}
+
+
+def test_a_long_plan_has_every_fault_and_spares_the_release():
+    rounds = list(plan.limited(plan.rounds(Random(SEED), list(FAULTS)), 1000, 60))
+    names = [name for together in rounds for name in together]
+    assert set(names) == set(FAULTS) and len(names) >= 1000
+    assert rounds.count(plan.CALM) >= 15
+    last_upgrade = len(names) - names[::-1].index("upgrade broker")
+    assert not {"step clock forwards", "restore shard"} & set(names[:last_upgrade])

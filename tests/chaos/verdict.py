@@ -2,11 +2,12 @@
 
 from collections import Counter
 
-from tests.chaos import queues
-from tests.chaos.features import FEATURES
+from tests.chaos import idle_wait, queues
+from tests.chaos.features import BY_QUEUE, FEATURES
 from tests.chaos.guarantees import GUARANTEES
 
 _LEAST_COMPLETIONS_A_FAULT = 5
+_MOST_FAULTS_A_CALM = 100
 
 
 def surprises(history):
@@ -20,16 +21,25 @@ def enough_traffic(history):
     if not faults or not history.of("owners") or not history.of("counts"):
         yield "the run has no faults, or was not observed to its end"
         return
+    if len({write.shard for write in history.of("write")}) < 2:
+        yield "the shards' writers were not seen"
+    if len(history.of("steady")) * _MOST_FAULTS_A_CALM < len(faults):
+        yield f"only {len(history.of('steady'))} calms were judged"
     began, ended = faults[0].start, faults[-1].start
     completions = history.of("settle", action="complete", outcome="APPLIED")
     meanwhile = sum(began <= complete.start <= ended for complete in completions)
     if meanwhile < _LEAST_COMPLETIONS_A_FAULT * len(faults):
         yield f"only {meanwhile} tasks were completed among the faults"
-    for queue in set(queues.SHARED) - {queues.FUTURE} - {e.queue for e in deliveries}:
+    for queue in set(BY_QUEUE) - {queues.FUTURE} - {e.queue for e in deliveries}:
         yield f"nothing was delivered from {queue}"
 
 
-CHECKS = {**GUARANTEES, **FEATURES, "No surprise": surprises, "Enough traffic": enough_traffic}
+CHECKS = {
+    **GUARANTEES,
+    **{name: check for feature in FEATURES for name, check in feature.checks.items()},
+    "No surprise": surprises,
+    "Enough traffic": enough_traffic,
+}
 
 
 def violations(history):
@@ -41,13 +51,19 @@ def counts(history):
     kinds = "enqueue", "settle", "cancel", "reschedule", "signal", "publish", "chain", "operation"
     calls = [call for kind in kinds for call in history.of(kind)]
     faults = Counter(fault.name for fault in history.of("fault"))
+    waits = [idle for _, idle, most in idle_wait.waits(history) if most == idle_wait.LONGEST_WAIT]
     return {
         "faults": faults.total(),
         **{f"  {name}": number for name, number in sorted(faults.items())},
         "requests, each task of a batch counted": len(calls),
         **{f"  {kind}": number for kind, number in Counter(call.kind for call in calls).items()},
-        "  unanswered, so possibly applied": sum(call.end is None for call in calls),
+        "  unanswered, so possibly applied": sum(not (call.end or call.rewound) for call in calls),
+        "  in reach of a restore": sum(bool(call.rewound) for call in calls),
+        "calms judged": len(history.of("steady")),
+        "  tasks that waited in them": len(waits),
+        "  longest idle wait, in ms": max(waits, default=0) // 1000,
         "deliveries": len(history.of("delivery")),
         "tasks stored at the end": len(history.stored),
         "samples of the slots' owners": len(history.of("owners")),
+        "sessions seen to write": len({write.session for write in history.of("write")}),
     }

@@ -6,6 +6,7 @@ Arguments: the history's folder, "pull" or "subscribe", a seed, and the routers'
 import sys
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -13,10 +14,11 @@ from random import Random
 
 import grpc
 
-from shardq.v1 import task_pb2 as tasks
 from shardq.v1 import task_service_pb2 as service
 from tests.chaos import queues
 from tests.chaos.client import Client, facts_of, settle_outcomes, settlement_facts, span
+from tests.chaos.feature import Feature
+from tests.chaos.features import BY_QUEUE
 from tests.chaos.history import SECOND, Recorder
 from tests.support.stubs import settlement
 
@@ -35,19 +37,13 @@ def decide(task, random):
         return settlement(task, "fail", error="hopeless", permanent=True)
     if luck > 0.997 and task.queue in (queues.PLAIN, queues.GROUPED):
         return None
-    if task.queue == queues.PARKING:
-        if not task.HasField("signal"):
-            return settlement(task, "park")
-        return settlement(task, result=task.signal.data)
     # The result names the lease, so the stored task tells which `complete` took effect.
-    result = task.lease_token[-16:]
-    done = settlement(task, result=result.encode())
-    if task.queue == queues.PARENTS:
-        # Under REPLACE, a follow-up that was applied twice would run twice.
-        done.complete.follow_ups.add(
-            queue=queues.CHILDREN, key=f"{task.key}/{result}", on_conflict=tasks.ON_CONFLICT_REPLACE
-        )
-    return done
+    completion = settlement(task, result=task.lease_token[-16:].encode())
+    return _feature_of(task).answer(task, completion) or completion
+
+
+def _feature_of(task):
+    return BY_QUEUE.get(task.queue) or Feature()
 
 
 def work_on(client, delivered):
@@ -62,10 +58,7 @@ def work_on(client, delivered):
 def _delivery_facts(task):
     expires = task.lease_expire_time.ToMicroseconds()
     facts = {"token": task.lease_token, "granted": expires - queues.LEASE, "expires": expires}
-    if task.HasField("chain"):
-        results = {step: result.decode() for step, result in task.chain.results.items()}
-        facts |= {"chain": task.chain.id, "step": task.chain.step, "results": results}
-    return facts_of(task) | facts
+    return facts_of(task) | facts | (_feature_of(task).facts(task) or {})
 
 
 def settle_firmly(client, settlements):
@@ -80,6 +73,7 @@ def pull(client, names):
     try:
         while True:
             numbers = client.recorder.begin("settle", map(settlement_facts, settlements))
+            room = client.recorder.begin("room", [{"style": "pull"}])
             requests.put(
                 service.PullRequest(
                     queues=names,
@@ -91,8 +85,7 @@ def pull(client, names):
             )
             response = next(responses)
             client.recorder.end(numbers, settle_outcomes(response.settled))
-            if not response.tasks:
-                client.recorder.note("idle", style="pull")
+            client.recorder.end(room, [{"unused": _WINDOW - len(response.tasks)}])
             settlements = work_on(client, response.tasks)
     finally:
         requests.put(None)
@@ -111,12 +104,11 @@ def subscribe(client, names, arrived):
 def _work_on_arrivals(client, arrived):
     """All at once: a worker that fell behind would only ever see leases that had lapsed."""
     while True:
-        try:
+        room, delivered = client.recorder.begin("room", [{"style": "subscribe"}]), []
+        with suppress(Empty):
             delivered = [arrived.get(timeout=1), *(arrived.get() for _ in range(arrived.qsize()))]
-        except Empty:
-            client.recorder.note("idle", style="subscribe")
-        else:
-            settle_firmly(client, work_on(client, delivered))
+        client.recorder.end(room, [{"unused": max(_WINDOW - len(delivered), 0)}])
+        settle_firmly(client, work_on(client, delivered))
 
 
 def main(folder, style, seed, *routers):
@@ -128,7 +120,7 @@ def main(folder, style, seed, *routers):
         consume = partial(subscribe, arrived=arrived)
     while True:
         try:
-            consume(client, [*queues.SHARED, queues.ONLY_FOR[style]])
+            consume(client, [*BY_QUEUE, queues.ONLY_FOR[style]])
         except grpc.RpcError as error:
             client.note_failure(style, error)
         time.sleep(0.1)

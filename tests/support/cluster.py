@@ -46,12 +46,13 @@ def free_address():
         return f"127.0.0.1:{port}"
 
 
-def shardq(*arguments):
-    return [sys.executable, "-m", "shardq_cli", *map(str, arguments)]
+def shardq(*arguments, python=sys.executable):
+    return [python, "-m", "shardq_cli", *map(str, arguments)]
 
 
-def run_shardq(*arguments, **options):
-    return subprocess.run(shardq(*arguments), capture_output=True, text=True, timeout=60, **options)
+def run_shardq(*arguments, python=sys.executable, **options):
+    command = shardq(*arguments, python=python)
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
 
 
 class Node:
@@ -63,6 +64,8 @@ class Node:
         self.log = log
         self.env = env or {}
         self.child = None
+        # Of every start.
+        self.pids = []
 
     @property
     def running(self):
@@ -76,6 +79,7 @@ class Node:
         if not self.running:
             self.kill()
             self.child = Child(self.command, self.log, env={**os.environ, **self.env})
+            self.pids.append(self.pid)
         return self
 
     def kill(self):
@@ -182,8 +186,8 @@ class Cluster:
             self._stubs[router] = Stubs(self.routers[router].address)
         return self._stubs[router]
 
-    def init(self):
-        founded = run_shardq("init", "--config", self.config)
+    def init(self, **options):
+        founded = run_shardq("init", "--config", self.config, **options)
         assert founded.returncode == 0, founded.stderr
         return founded.stdout
 

@@ -8,11 +8,17 @@ from contextlib import suppress
 
 import psycopg
 
+from shardq_cli.local.binaries import find_postgres
 from shardq_cli.local.postgres import PrivatePostgres
 from tests.support.cluster import free_address
 from tests.support.waiting import eventually
 
-_REPLICATION = {"wal_keep_size": "256MB", "wal_retrieve_retry_interval": "100ms"}
+_REPLICATION = {
+    "wal_keep_size": "256MB",
+    "wal_retrieve_retry_interval": "100ms",
+    # Shows the whole of a broker's write in pg_stat_activity.
+    "track_activity_query_size": "8192",
+}
 
 
 def kill(postgres):
@@ -39,9 +45,19 @@ def query(postgres, statement):
         return cursor.fetchall() if cursor.description else []
 
 
-def _set_synchronous_standbys(postgres, names):
-    query(postgres, f"ALTER SYSTEM SET synchronous_standby_names = '{names}'")
+def reconfigure(postgres, setting, value):
+    query(postgres, f"ALTER SYSTEM SET {setting} = '{value}'")
     query(postgres, "SELECT pg_reload_conf()")
+
+
+def run_client(program, *arguments):
+    """Run one of Postgres's own programs, such as pg_dump."""
+    done = subprocess.run([find_postgres() / program, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def _set_synchronous_standbys(postgres, names):
+    reconfigure(postgres, "synchronous_standby_names", names)
 
 
 class Replica(PrivatePostgres):
@@ -50,6 +66,7 @@ class Replica(PrivatePostgres):
     def __init__(self, data_dir, primary, port):
         super().__init__(data_dir, port, _REPLICATION)
         self.password = primary.password
+        del self.settings["synchronous_commit"]
         self._source = primary.socket_dsn
 
     def _fill(self, folder):
@@ -74,6 +91,8 @@ class ReplicatedPostgres:
         )
 
     def start(self):
+        # It is on by default. On the command line, it could not be changed by a reload.
+        del self.primary.settings["synchronous_commit"]
         self.primary.start()
         self._attach_replica()
 

@@ -1,31 +1,19 @@
-"""The faults. Each is a context manager that does harm on entry and undoes it on exit."""
+"""Faults of processes, of their links and clocks, and changes of weights."""
 
-from contextlib import contextmanager, suppress
-
-import grpc
-
-from shardq.v1.admin_service_pb2 import GetClusterRequest
-from tests.support import postgres
+from contextlib import contextmanager
 
 _WEIGHTS = [0, 0.5, 1, 1, 2]
 
 
 def _brokers(stage, random):
     """Mostly those that serve."""
-    brokers = [node for node in stage.cluster.nodes if node not in stage.cluster.routers]
-    serving = []
-    if random.random() < 0.85:
-        with suppress(grpc.RpcError):
-            report = stage.cluster.api.admin.GetCluster(GetClusterRequest(), timeout=1)
-            leaders = {shard.node for shard in report.shards}
-            serving = [node for node in brokers if stage.fronts[node.address].address in leaders]
-    return serving or brokers
+    return (random.random() < 0.85 and stage.serving) or stage.brokers()
 
 
 def _killing(candidates):
     @contextmanager
     def kill(stage, random):
-        node = _pick(candidates(stage, random), random)
+        node = pick(candidates(stage, random), random)
         node.kill()
         yield node.log.stem
         node.start()
@@ -36,7 +24,7 @@ def _killing(candidates):
 def _freezing(candidates):
     @contextmanager
     def freeze(stage, random):
-        node = _pick(candidates(stage, random), random)
+        node = pick(candidates(stage, random), random)
         node.freeze()
         yield node.log.stem
         node.thaw()
@@ -58,7 +46,19 @@ def _breaking(harm, links):
     return break_link
 
 
-def _pick(nodes, random):
+def _stepping(direction):
+    @contextmanager
+    def step_clock(stage, random):
+        node = pick(_brokers(stage, random), random)
+        seconds = direction * random.choice([5, 60, 3600])
+        stage.clocks[node.address].set_offset(seconds)
+        yield f"{node.log.stem} by {seconds} s"
+        stage.clocks[node.address].set_offset(0)
+
+    return step_clock
+
+
+def pick(nodes, random):
     # One draw however many there are, so that a seed gives the same order of faults every time.
     return nodes[int(random.random() * len(nodes))]
 
@@ -73,29 +73,15 @@ def _workers(stage, _):
 
 def _front_of(candidates):
     def links(stage, random):
-        node = _pick(candidates(stage, random), random)
+        node = pick(candidates(stage, random), random)
         return node, [stage.fronts[node.address]]
 
     return links
 
 
 def _to_postgres(stage, random):
-    node = _pick(_brokers(stage, random), random)
+    node = pick(_brokers(stage, random), random)
     return node, stage.database_links[node.address]
-
-
-@contextmanager
-def _crash_postgres(stage, _):
-    postgres.kill(stage.postgres.primary)
-    yield "primary"
-    stage.postgres.primary.start()
-
-
-@contextmanager
-def _fail_over(stage, _):
-    stage.postgres.fail_over()
-    yield "primary"
-    stage.postgres.replace_replica()
 
 
 @contextmanager
@@ -124,22 +110,7 @@ FAULTS = {
     "stall link to broker": _breaking("stall", _front_of(_brokers)),
     "stall link to router": _breaking("stall", _front_of(_routers)),
     "stall link to Postgres": _breaking("stall", _to_postgres),
-    "crash Postgres": _crash_postgres,
-    "fail over Postgres": _fail_over,
+    "step clock forwards": _stepping(+1),
+    "step clock backwards": _stepping(-1),
     "reshard": _reshard,
 }
-
-
-def rounds(random):
-    """Faults to apply together. Each pass through the deck has every kind, and starts a move."""
-    while True:
-        deck = [*FAULTS, "kill broker", "freeze broker"]
-        random.shuffle(deck)
-        deck.append("reshard")
-        while deck:
-            together = [deck.pop() for _ in range(min(random.randint(1, 4), len(deck)))]
-            # A replica cannot be rebuilt from a primary that is down.
-            if {"crash Postgres", "fail over Postgres"} <= set(together):
-                together.remove("crash Postgres")
-                deck.append("crash Postgres")
-            yield together

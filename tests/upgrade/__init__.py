@@ -1,0 +1,1 @@
+"""Upgrading a cluster of the real release, which is built from the git history."""
