@@ -25,6 +25,7 @@ _SHOWN = 5
     multiple=True,
     help="Only the faults whose name has this text, such as clock. May be repeated.",
 )
+@click.option("--without", "left_out", multiple=True, help="Not those whose name has this text.")
 @click.option("--seed", type=int, help="Chooses the faults and the load. Default: a random one.")
 @click.option(
     "--recheck",
@@ -32,10 +33,10 @@ _SHOWN = 5
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Only check the history that an earlier run saved in this folder.",
 )
-def main(minutes, faults, patterns, seed, folder):
+def main(minutes, faults, patterns, left_out, seed, folder):
     """Break a private cluster under load, and check its history against the guarantees."""
     if not folder:
-        kinds = _choose_kinds(patterns)
+        kinds = _choose_kinds(patterns, left_out)
         seed = secrets.randbelow(10**6) if seed is None else seed
         workspace = Path(tempfile.mkdtemp(prefix="shardq-chaos-"))
         click.echo(f"Seed {seed}. The logs and the history go to {workspace}.")
@@ -57,14 +58,15 @@ def main(minutes, faults, patterns, seed, folder):
     sys.exit(bool(found))
 
 
-def _choose_kinds(patterns):
+def _choose_kinds(patterns, left_out):
     kinds = [name for name in FAULTS if any(text in name for text in patterns or [""])]
+    kinds = [name for name in kinds if not any(text in name for text in left_out)]
     for name, reason in plan.impossible_here().items():
         if name in kinds:
             click.echo(f'Leaving out "{name}": {reason}.')
             kinds.remove(name)
     if not kinds:
-        raise click.UsageError(f"--only leaves no fault; there are: {', '.join(FAULTS)}.")
+        raise click.UsageError(f"No fault is left; there are: {', '.join(FAULTS)}.")
     return kinds
 
 

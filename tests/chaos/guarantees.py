@@ -160,11 +160,11 @@ def one_owner(history):
 
 
 def _claimed_by_a_backup(history, sample):
-    """A restored shard's records are old until it has met its peers: by the next calm at most."""
+    """A restored shard's records are old until it has met its peers, which one calm allows."""
     slots = set()
     for restore in history.of("restore"):
-        steady = [e.start for e in history.of("steady") if e.start > restore.stopped]
-        if restore.stopped < sample.start < min(steady, default=inf):
+        rested = [calm.end for calm in history.of("calm") if calm.start > restore.stopped]
+        if restore.stopped < sample.start < min(rested, default=inf):
             slots.update(restore.given_away)
     return slots
 

@@ -11,6 +11,8 @@ from math import inf
 from shardq_cluster.format.identity import slot_for
 
 SECOND = 1_000_000
+# No fault holds a call up for longer.
+_LATEST_ARRIVAL = 30 * SECOND
 
 
 def now():
@@ -88,7 +90,9 @@ class History:
                     event.setdefault("certain_until", stopped if event.start > dumped else dumped)
                     if event.start > dumped:
                         event["rewound"] = True
-                elif (event.end or stopped) > dumped and event.kind != "waiting":
+                elif (
+                    event.end or event.start + _LATEST_ARRIVAL
+                ) > dumped and event.kind != "waiting":
                     event.update(rewound=True, outcome=None, end=None)
 
     @staticmethod

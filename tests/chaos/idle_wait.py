@@ -14,6 +14,8 @@ from tests.chaos.history import SECOND
 LONGEST_WAIT = 3 * SECOND
 # Covers a restart, and then the grace that a lease gets whose delivery was lost.
 LONGEST_RECOVERY = 30 * SECOND
+# A busy worker's responses are seldom quite full, since hints lag behind what the shards have.
+_LEAST_UNUSED = queues.WINDOW // 2
 JUDGED = queues.PLAIN, *queues.ONLY_FOR.values()
 
 
@@ -29,7 +31,9 @@ def no_idle_wait(history):
 def waits(history):
     """For each task that waited in a calm: its identity, its idle wait, and the longest allowed."""
     rooms = {
-        style: [room for room in history.of("room", style=style) if room.unused]
+        style: [
+            room for room in history.of("room", style=style) if (room.unused or 0) >= _LEAST_UNUSED
+        ]
         for style in queues.ONLY_FOR
     }
     created = [e for queue in JUDGED for e in history.of("enqueue", queue=queue, outcome="CREATED")]

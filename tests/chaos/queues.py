@@ -11,5 +11,7 @@ BULK = "bulk"
 # Each has a single worker, so no other can hide that one has stalled.
 ONLY_FOR = {"pull": "pulled", "subscribe": "pushed"}
 
+# How many tasks a worker has room for.
+WINDOW = 50
 LEASE = 3 * SECOND
 YEAR = 365 * 86_400 * SECOND

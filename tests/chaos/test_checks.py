@@ -8,6 +8,7 @@ from tests.chaos.features import BY_QUEUE
 from tests.chaos.features.chains import STEPS
 from tests.chaos.features.follow_ups import CHILDREN, PARENTS
 from tests.chaos.features.limits import LIMITED, MAX_LEASED
+from tests.chaos.features.rates import PACED, RATE
 from tests.chaos.features.schedules import TICKS
 from tests.chaos.features.topics import COPIES
 from tests.chaos.history import SECOND, History, Recorder
@@ -100,6 +101,11 @@ def limited(number):
     return [delivery(2, f"t{n}", queue=LIMITED, key=f"k{n}") for n in range(number)]
 
 
+def paced(seconds):
+    instants = [1 + seconds * n / RATE for n in range(RATE + 1)]
+    return [delivery(at, f"t{at}", queue=PACED, key=f"k{at}") for at in instants]
+
+
 def overtaker(priority):
     return [
         enqueue(40, key="new", priority=priority),
@@ -147,7 +153,7 @@ GOOD = {
     "a long wait during faults": [*LATE[:-1], room(5, 50), calm(40, 200)],
     "a long wait behind higher priorities": [*LATE, *overtaker(priority=1)],
     "a wait for a worker that is busy": [*STALLED, room(1, 2), room(5, 6)],
-    "a wait behind a backlog": [*STALLED, room(1, 6, unused=0)],
+    "a wait behind a backlog": [*STALLED, room(1, 6, unused=5)],
     "a wait for a lease whose delivery was lost": [*STALLED[:-1], steady(1.5, 8), room(1, 6)],
     "one writer after another": writes("x", "x", "y", "z"),
     "an enqueue after the dump is lost": [enqueue(), restore(0.5, 2)],
@@ -161,6 +167,7 @@ GOOD = {
     "two chains in turn": chain("c1", 1) + chain("c2", 20),
     "every tick": [*SCHEDULED, tick(1), tick(2), tick(3)],
     "a full limit": limited(MAX_LEASED),
+    "a full rate": paced(1),
     "an erasure": erasure("DONE"),
 }
 
@@ -180,7 +187,7 @@ BAD = {
     ],
     "One owner: two writers": writes("x", "y", "x"),
     "One owner: a backup's claim that stays": [
-        *(restore(1, 2, given_away=[7]), steady(3, 4), event("owners", 5, shared=[7])),
+        *(restore(1, 2, given_away=[7]), calm(3, 4), event("owners", 5, shared=[7])),
     ],
     "No idle wait: a stall of 5 s": [*STALLED, *(room(at, at + 1) for at in range(1, 6))],
     "No idle wait: left by a fault": [
@@ -226,6 +233,7 @@ BAD = {
         *(delivery(3, **IN_GROUP, key="next"), delivery(9, "t2", **IN_GROUP)),
     ],
     "max_leased: one too many": limited(MAX_LEASED + 1),
+    "rate_limit: too fast": paced(0.99),
     "Topics: no copy": [event("publish", 1, key="k", end=2)],
     "Topics: one copy of two": [event("publish", 1, key="k"), stored(queue=COPIES[0])],
     "Schedules: a gap": [*SCHEDULED, tick(1), tick(3)],

@@ -22,7 +22,6 @@ from tests.chaos.features import BY_QUEUE
 from tests.chaos.history import SECOND, Recorder
 from tests.support.stubs import settlement
 
-_WINDOW = 50
 _SETTLE_TRIES = 3
 
 
@@ -77,7 +76,7 @@ def pull(client, names):
             requests.put(
                 service.PullRequest(
                     queues=names,
-                    max_tasks=_WINDOW,
+                    max_tasks=queues.WINDOW,
                     wait=span(SECOND),
                     lease=span(queues.LEASE),
                     settlements=settlements,
@@ -85,7 +84,7 @@ def pull(client, names):
             )
             response = next(responses)
             client.recorder.end(numbers, settle_outcomes(response.settled))
-            client.recorder.end(room, [{"unused": _WINDOW - len(response.tasks)}])
+            client.recorder.end(room, [{"unused": queues.WINDOW - len(response.tasks)}])
             settlements = work_on(client, response.tasks)
     finally:
         requests.put(None)
@@ -94,7 +93,10 @@ def pull(client, names):
 
 def subscribe(client, names, arrived):
     request = service.SubscribeRequest(
-        queues=names, max_in_flight=_WINDOW, lease=span(queues.LEASE), release_on_disconnect=True
+        queues=names,
+        max_in_flight=queues.WINDOW,
+        lease=span(queues.LEASE),
+        release_on_disconnect=True,
     )
     for response in client.router.tasks.Subscribe(request):
         for task in response.tasks:
@@ -107,7 +109,7 @@ def _work_on_arrivals(client, arrived):
         room, delivered = client.recorder.begin("room", [{"style": "subscribe"}]), []
         with suppress(Empty):
             delivered = [arrived.get(timeout=1), *(arrived.get() for _ in range(arrived.qsize()))]
-        client.recorder.end(room, [{"unused": max(_WINDOW - len(delivered), 0)}])
+        client.recorder.end(room, [{"unused": max(queues.WINDOW - len(delivered), 0)}])
         settle_firmly(client, work_on(client, delivered))
 
 

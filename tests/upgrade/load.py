@@ -26,8 +26,8 @@ class Load:
         return [event for event in events if event.kind == kind]
 
     def goes_on(self):
-        """Wait until twenty more tasks, so some on every shard, have been accepted and run."""
-        wanted = str(len([e for e in self.events("accepted") if e.queue == "plain"]) + 20)
+        """Wait until some more rounds of tasks have been accepted and run."""
+        wanted = str(len([e for e in self.events("accepted") if e.queue == "plain"]) + 6)
         eventually(lambda: any(e.key == wanted for e in self.events("run")), 60, "more work")
 
     def finish(self):

@@ -1,4 +1,4 @@
-"""Restoring one shard from a dump, while the others go on."""
+"""Restoring one shard from a dump, rightly or by mistake, while the others go on."""
 
 import time
 from contextlib import contextmanager
@@ -39,6 +39,25 @@ def _restore_past_a_move(stage, random):
     yield shard
     for node in cluster.nodes:
         node.start()
+
+
+@contextmanager
+def _stand_by_on_a_copy(stage, random):
+    """A standby is given the DSN of a restored copy, where nobody holds the shard's lock."""
+    primary = stage.postgres.primary
+    shard, _ = _dump(stage, random)
+    postgres.query(primary, "CREATE DATABASE copy")
+    postgres.run_client("pg_restore", f"--dbname={primary.socket_dsn} dbname=copy", stage.dump)
+    stage.look_for_serving_brokers()
+    node = pick([node for node in stage.brokers(shard) if node not in stage.serving], random)
+    right = node.env
+    node.env = right | {"SHARD_POSTGRES": f"{right['SHARD_POSTGRES']} dbname=copy"}
+    node.restart()
+    time.sleep(3)
+    yield node.log.stem
+    node.env = right
+    node.restart()
+    postgres.query(primary, "DROP DATABASE copy WITH (FORCE)")
 
 
 def _dump(stage, random):
@@ -96,4 +115,8 @@ def _replace_schema(stage, shard, dumped):
     column("DROP SCHEMA replaced CASCADE")
 
 
-FAULTS = {"restore shard": _restore, "restore shard past a move": _restore_past_a_move}
+FAULTS = {
+    "restore shard": _restore,
+    "restore shard past a move": _restore_past_a_move,
+    "stand by on a copy": _stand_by_on_a_copy,
+}
