@@ -9,22 +9,23 @@ import grpc
 from shardq.v1 import task_pb2 as tasks
 from tests.chaos import load, observe, queues
 from tests.chaos.history import SECOND, now
-from tests.chaos.idle_wait import JUDGED, LONGEST_RECOVERY, LONGEST_WAIT
+from tests.chaos.idle_wait import JUDGED, LONGEST_RECOVERY
 from tests.support.waiting import eventually
 
+LONGEST_WAIT = 3 * SECOND
 _PROBE_ROUNDS = 10
 _PROBE_PAUSE_SECONDS = 0.2
 _numbers = count()
 
 
-def stay_calm(stage, client, when_steady=lambda: None):
+def stay_calm(stage, client, longest_wait=LONGEST_WAIT, when_steady=lambda: None):
     recorder = client.recorder
     calm = recorder.begin("calm", [{}])
     failure = _recover(stage, client)
     if not failure:
-        steady = recorder.begin("steady", [{}])
+        steady = recorder.begin("steady", [{"longest_wait": longest_wait}])
         when_steady()
-        recorder.end(steady, [{"failure": _probe(stage, client)}])
+        recorder.end(steady, [{"failure": _probe(stage, client, longest_wait)}])
     recorder.end(calm, [{"failure": failure}])
 
 
@@ -46,10 +47,10 @@ def _recover(stage, client):
     return _wait_for_probes(stage, seconds)
 
 
-def _probe(stage, client):
+def _probe(stage, client, longest_wait):
     _note_waiting_tasks(stage.cluster.api, client.recorder)
     for _ in range(_PROBE_ROUNDS):
-        if not client.enqueue(_probes(), seconds=LONGEST_WAIT / SECOND + 1):
+        if not client.enqueue(_probes(), seconds=longest_wait / SECOND + 1):
             return "an enqueue got no answer"
         time.sleep(_PROBE_PAUSE_SECONDS)
     return _wait_for_probes(stage, LONGEST_RECOVERY / SECOND)

@@ -11,11 +11,12 @@ from math import inf
 from tests.chaos import queues
 from tests.chaos.history import SECOND
 
-LONGEST_WAIT = 3 * SECOND
 # Covers a restart, and then the grace that a lease gets whose delivery was lost.
 LONGEST_RECOVERY = 30 * SECOND
 # A busy worker's responses are seldom quite full, since hints lag behind what the shards have.
 _LEAST_UNUSED = queues.WINDOW // 2
+# Tasks that arrive this close together may have been taken from different shards at once.
+_NEARLY_TOGETHER = 3 * SECOND
 JUDGED = queues.PLAIN, *queues.ONLY_FOR.values()
 
 
@@ -53,7 +54,7 @@ def waits(history):
                 continue
             until = min(period.end, _arrival(history, task))
             if until > since:
-                limit = LONGEST_WAIT if steady else LONGEST_RECOVERY
+                limit = period.longest_wait if steady else LONGEST_RECOVERY
                 idle = max(
                     _time_within(rooms[style], since, until)
                     for style, own in queues.ONLY_FOR.items()
@@ -87,6 +88,6 @@ def _is_overtaken(history, task, overdue, until, created):
         other.queue == task.queue
         and other.priority <= task.priority
         and other.start > overdue
-        and _arrival(history, other) < until - LONGEST_WAIT
+        and _arrival(history, other) < until - _NEARLY_TOGETHER
         for other in created
     )

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from random import Random
 
 from tests.chaos import load, observe, queues
-from tests.chaos.calm import stay_calm
+from tests.chaos.calm import LONGEST_WAIT, stay_calm
 from tests.chaos.client import Client, span
 from tests.chaos.faults import FAULTS
 from tests.chaos.features import ALL_QUEUES, BY_QUEUE, FEATURES
@@ -21,7 +21,9 @@ _USUAL_SETTINGS = {
 }
 
 
-def run(folder, rounds, kinds, seed, future_tasks, report=lambda line: None):
+def run(
+    folder, rounds, kinds, seed, future_tasks, report=lambda line: None, longest_wait=LONGEST_WAIT
+):
     """Applies `rounds` of faults, of these `kinds`. Leaves the logs in `folder`, and returns that
     of the history."""
     history = folder / "history"
@@ -38,7 +40,7 @@ def run(folder, rounds, kinds, seed, future_tasks, report=lambda line: None):
         producers = [producer for feature in FEATURES for producer in feature.producers]
         with observe.watching_owners(stage, recorder):
             with load.Load(producers, new_client):
-                _do_harm(stage, client, rounds, Random(f"{seed}harm"), report)
+                _do_harm(stage, client, rounds, Random(f"{seed}harm"), report, longest_wait)
             calm = recorder.begin("calm", [{}])
             observe.record_the_end(stage, client)
             recorder.end(calm, [{}])
@@ -60,7 +62,7 @@ def prepare(api, client, future_tasks):
         feature.prepare(api, client)
 
 
-def _do_harm(stage, client, rounds, random, report):
+def _do_harm(stage, client, rounds, random, report, longest_wait):
     together = None
     for number, together in enumerate(rounds, 1):
 
@@ -71,9 +73,9 @@ def _do_harm(stage, client, rounds, random, report):
             _apply(stage, together, random, say)
         else:
             say("calm")
-            stay_calm(stage, client)
+            stay_calm(stage, client, longest_wait)
     if together:
-        stay_calm(stage, client)
+        stay_calm(stage, client, longest_wait)
 
 
 def _apply(stage, together, random, say):

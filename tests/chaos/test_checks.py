@@ -4,6 +4,7 @@ import pytest
 
 from shardq_cluster.format.identity import slot_for
 from tests.chaos import queues, verdict
+from tests.chaos.calm import LONGEST_WAIT
 from tests.chaos.features import BY_QUEUE
 from tests.chaos.features.chains import STEPS
 from tests.chaos.features.follow_ups import CHILDREN, PARENTS
@@ -54,7 +55,7 @@ def calm(start, end):
 
 
 def steady(start, end, **facts):
-    return event("steady", start, end=end, **facts)
+    return event("steady", start, end=end, longest_wait=LONGEST_WAIT, **facts)
 
 
 def room(start, end, style="pull", unused=50):

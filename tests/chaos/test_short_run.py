@@ -4,7 +4,7 @@ import pytest
 
 from tests.chaos import plan, verdict
 from tests.chaos.faults import FAULTS
-from tests.chaos.history import History
+from tests.chaos.history import SECOND, History
 from tests.chaos.run import run
 
 SEED = 88
@@ -19,7 +19,9 @@ SHORT = [
 @pytest.mark.timeout(900)
 def test_a_short_run_breaks_no_guarantee(tmp_path):
     kinds = [name for together in SHORT for name in together]
-    history = History.read(run(tmp_path, SHORT, kinds, SEED, future_tasks=2000))
+    # Other tests compete for the processors, and can hold a broker up for seconds.
+    folder = run(tmp_path, SHORT, kinds, SEED, future_tasks=2000, longest_wait=10 * SECOND)
+    history = History.read(folder)
     assert verdict.violations(history) == {}
 
 

@@ -51,7 +51,9 @@ def counts(history):
     kinds = "enqueue", "settle", "cancel", "reschedule", "signal", "publish", "chain", "operation"
     calls = [call for kind in kinds for call in history.of(kind)]
     faults = Counter(fault.name for fault in history.of("fault"))
-    waits = [idle for _, idle, most in idle_wait.waits(history) if most == idle_wait.LONGEST_WAIT]
+    waits = [
+        idle for _, idle, most in idle_wait.waits(history) if most < idle_wait.LONGEST_RECOVERY
+    ]
     return {
         "faults": faults.total(),
         **{f"  {name}": number for name, number in sorted(faults.items())},
