@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import json
 import math
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from random import Random
@@ -167,6 +168,7 @@ class Envelope(Generic[T]):
 
 class Cached(BaseModel):
     at: datetime
+    tags: Sequence[str] = ()
     _lock: object = PrivateAttr(default_factory=object)
 
 
@@ -269,14 +271,15 @@ class Shapes:
                     return 7
 
         kind = create_model("Model", __base__=Base, **fields)
-        return kind, lambda: kind.model_construct(**{n: make() for n, make in makers.items()})
+        return kind, lambda: kind().model_copy(update={n: make() for n, make in makers.items()})
 
 
 @pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 @pytest.mark.parametrize("lossy", [False, True])
-def test_random_values_arrive_equal_or_are_refused(lossy):
+@pytest.mark.parametrize("seeds", [40, pytest.param(400, marks=pytest.mark.slow)])
+def test_random_values_arrive_equal_or_are_refused(lossy, seeds):
     refused = 0
-    for seed in range(150):
+    for seed in range(seeds):
         shapes = Shapes(Random(seed), lossy)
         argument_type, make_argument = shapes.any(2)
         record_type, make_record = shapes.rng.choice([shapes.model, shapes.dataclass])(2)
@@ -292,4 +295,4 @@ def test_random_values_arrive_equal_or_are_refused(lossy):
                 continue
             assert decode(data, "it", TypedCodec(kind).decode) == value, seed
             assert write is not encode or data == to_json(value)
-    assert 30 < refused < 270 or not lossy
+    assert 0.2 * seeds < refused < 1.8 * seeds or not lossy

@@ -17,6 +17,7 @@ from shardq.limits import MAX_PAYLOAD_BYTES
 
 Decoder = Callable[[bytes], Any]
 _RAW = (bytes, bytearray, memoryview)
+_COLLECTIONS = (list, tuple, set, frozenset, deque)
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
@@ -58,7 +59,7 @@ class TypedCodec:
 def encode(value: object, name: str) -> bytes:
     """For a receiver whose type is unknown. Each model or dataclass in it must survive as such."""
     data = encode_unchecked(value, name)
-    if fault := _fault_in(value):
+    if fault := _fault_in(value, data):
         raise InvalidArgument(
             f"{name} would not arrive as it was sent: {fault}; "
             "change the type, or send plain data such as model_dump(mode='json')"
@@ -83,7 +84,7 @@ def encode_unchecked(value: object, name: str) -> bytes:
     return data
 
 
-def _fault_in(value: Any) -> str | None:
+def _fault_in(value: Any, data: bytes | None = None) -> str | None:
     kind = type(value)
     if isinstance(value, dict):
         for key in value:
@@ -92,9 +93,9 @@ def _fault_in(value: Any) -> str | None:
                     return "two keys of a dict are the same in JSON"
                 break
         value = value.values()
-    elif not isinstance(value, list | tuple | set | frozenset | deque):
+    elif not isinstance(value, _COLLECTIONS):
         codec = None if kind in _SCALARS else _own_codec(kind)  # type: ignore[arg-type]
-        return codec.fault_in(value, to_json(value), kind.__name__) if codec else None
+        return codec.fault_in(value, data or to_json(value), kind.__name__) if codec else None
     for item in value:
         if type(item) not in _SCALARS and (fault := _fault_in(item)):
             return fault

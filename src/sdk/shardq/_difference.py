@@ -4,9 +4,12 @@ import dataclasses
 from collections import deque
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def difference(sent: Any, arrived: Any, path: str, *, untyped: bool = False) -> str | None:
@@ -19,10 +22,14 @@ def difference(sent: Any, arrived: Any, path: str, *, untyped: bool = False) -> 
     if parts is not None and arrived_parts is not None and (same_type or sent == arrived):
         if parts.keys() != arrived_parts.keys():
             return f"{path} would arrive with other keys or items"
-        untyped = untyped or bool(getattr(type(sent), "__parameters__", ()))
+        record = _record_of(sent.__class__)
+        untyped = untyped or bool(record and record.is_generic)
         for key, part in parts.items():
-            place = f"{path}.{key}" if _is_record(sent) else f"{path}[...]"
-            if found := difference(part, arrived_parts[key], place, untyped=untyped):
+            other = arrived_parts[key]
+            if type(part) in _SCALARS and part == other:
+                continue
+            place = f"{path}.{key}" if record else f"{path}[...]"
+            if found := difference(part, other, place, untyped=untyped):
                 return found
         return None
     if sent == arrived or _is_same_instant(sent, arrived):
@@ -34,27 +41,39 @@ def difference(sent: Any, arrived: Any, path: str, *, untyped: bool = False) -> 
     return f"{path} is of type {type(sent).__name__}, and would arrive as {type(arrived).__name__}"
 
 
-def _is_record(value: object) -> bool:
-    return hasattr(type(value), "model_fields") or dataclasses.is_dataclass(type(value))
+class _Record(NamedTuple):
+    """A model or a dataclass. A model's private attributes are not part of its value."""
+
+    fields: list[str]
+    # The fields that are declared as a Sequence, for which a list is as good as a tuple.
+    sequences: list[str]
+    is_model: bool
+    is_generic: bool
+
+
+@lru_cache(maxsize=256)
+def _record_of(kind: Any) -> _Record | None:
+    if is_model := hasattr(kind, "model_fields"):
+        types = {name: field.annotation for name, field in kind.model_fields.items()}
+    elif dataclasses.is_dataclass(kind):
+        types = {field.name: field.type for field in dataclasses.fields(kind) if field.compare}
+    else:
+        return None
+    # By their text, since a dataclass's annotations may be strings.
+    sequences = [name for name, each in types.items() if "Sequence[" in str(each)]
+    return _Record(list(types), sequences, is_model, bool(getattr(kind, "__parameters__", ())))
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | None:
-    """A model's private attributes are not part of its value."""
-    kind = type(value)
-    if kind in (str, int, float):
-        return None
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, list | tuple | deque):
+    if record := _record_of(value.__class__):
+        parts = {name: getattr(value, name) for name in record.fields}
+        for name in record.sequences:
+            if isinstance(parts[name], tuple):
+                parts[name] = list(parts[name])
+        return parts | (value.model_extra or {}) if record.is_model else parts
+    if isinstance(value, (list, tuple, deque)):
         return dict(enumerate(value))
-    if dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind) if field.compare]
-        return {name: getattr(value, name) for name in names}
-    if hasattr(kind, "model_fields"):
-        return {name: getattr(value, name) for name in kind.model_fields} | (
-            value.model_extra or {}
-        )
-    return None
+    return value if isinstance(value, Mapping) else None
 
 
 def _is_same_instant(sent: object, arrived: object) -> bool:
