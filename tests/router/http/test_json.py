@@ -97,7 +97,7 @@ def test_codes_become_statuses(http, api, queue):
 
 
 def test_what_is_not_a_unary_rpc(http):
-    assert http.rpc("TaskService/Pull").refused(501, "needs gRPC")
+    assert http.rpc("TaskService/Subscribe").refused(501, "needs gRPC")
     assert http.rpc("TaskService/Enqeue").refused(404, "Enqeue")
     wrong_method = http.get(ENQUEUE)
     assert wrong_method.refused(405)
