@@ -65,6 +65,19 @@ def pull_and_settle(payload, count):
     return load
 
 
+def work_in_batches(queue):
+    count, seen, worker = 12_000, [], shardq.Worker(client)
+    client.enqueue_many([shardq.NewTask(queue, SMALL)] * count)
+
+    @worker.handler(queue, batch_size=500)
+    def handle(tasks: list[shardq.Task[bytes]]):
+        seen.extend(tasks)
+        if len(seen) >= count:
+            worker.stop()
+
+    return cost(count, worker.run)
+
+
 LOADS = {
     "get": get,
     "enqueue": enqueue,
@@ -74,6 +87,7 @@ LOADS = {
     "enqueue_many, 100 kB": enqueue_many(LARGE, 200),
     "pull and settle, 400 B": pull_and_settle(SMALL, 6000),
     "pull and settle, 100 kB": pull_and_settle(LARGE, 200),
+    "worker, batches of 500": work_in_batches,
 }
 
 if __name__ == "__main__":
