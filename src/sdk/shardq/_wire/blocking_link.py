@@ -203,7 +203,11 @@ class BlockingLink(Link):
         if not self._socket or self.failure:
             return
         if self._http.output or not self.opened:
-            self._unsent.extend(self._take_output())
+            output = self._take_output()
+            if self._unsent:
+                self._unsent += output
+            else:
+                self._unsent = output  # A batch is megabytes, so it is not copied.
         try:
             if self._unsent:
                 del self._unsent[: self._socket.send(self._unsent)]

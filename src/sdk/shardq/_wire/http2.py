@@ -253,7 +253,8 @@ class Http2:
         call.end(status)
 
     def _write(self, kind: int, flags: int, stream_id: int, payload: bytes | bytearray) -> None:
-        self.output += _FRAME.pack(len(payload) << 8 | kind, flags, stream_id) + payload
+        self.output += _FRAME.pack(len(payload) << 8 | kind, flags, stream_id)
+        self.output += payload
 
 
 def _unpadded(flags: int, payload: bytearray) -> bytearray:

@@ -122,15 +122,14 @@ class Link(ABC):
             reason += " before any answer; do both sides agree about TLS?"
         self._fail(reason)
 
-    def _take_output(self) -> bytes:
+    def _take_output(self) -> bytearray:
         if self._tls:
             try:
-                return self._tls.encrypt(self._http.output)
+                return bytearray(self._tls.encrypt(self._http.output))
             except ssl.SSLError as error:
                 self._fail(f"TLS failed: {error}")
-                return b""
-        output = bytes(self._http.output)
-        self._http.output.clear()
+                return bytearray()
+        output, self._http.output = self._http.output, bytearray()
         return output
 
     def _receive(self, data: bytes) -> None:
