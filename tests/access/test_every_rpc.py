@@ -86,6 +86,8 @@ TABLE = {
     "AdminService/GetCluster": ({"root"}, lambda it: {}),
     "AdminService/ListWorkers": (ADMINS, lambda it: {"queue": it.queue}),
     "AdminService/AdvanceClock": ({"root"}, lambda it: {}),
+    "AdminService/UpdateTenant": (ADMINS, lambda it: {"queue": it.queue, "tenant": "t"}),
+    "AdminService/ListTenants": (ADMINS, lambda it: {"queue": it.queue}),
     "AdminService/ListTasks": (ADMINS, lambda it: it.filter),
     "AdminService/SummarizeErrors": (ADMINS, lambda it: it.filter),
     "AdminService/RetryTasks": (ADMINS, lambda it: it.filter),

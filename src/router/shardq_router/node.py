@@ -47,6 +47,7 @@ async def serve(
             [TaskService(shards, dispatcher, load), AdminService(shards), ChainService(shards)],
             load,
             keyring,
+            shards,
         )
         grpc = GrpcServer(api)
         listen(grpc.server, address, config)

@@ -8,7 +8,7 @@ import pytest
 from shardq_broker.core.rows import DONE, END
 from shardq_broker.core.slots import Slot
 from shardq_broker.reports.search import list_tasks
-from shardq_broker.store import listings, transfer
+from shardq_broker.store import listings, tenants, transfer
 from shardq_cluster.format.records import CHAINS
 from shardq_cluster.format.times import SECOND, timestamp
 from shardq_cluster.v1.link_pb2 import ListTasks
@@ -20,6 +20,7 @@ from tests.support.stubs import seconds, settlement
 LEADING_COLUMNS = {
     "tasks_pkey": ["identity"],
     "tasks_by_lane": ["queue", "lane", "ready_at"],
+    "tasks_by_tenant": ["queue", "lane", "tenant"],
     "tasks_by_alarm": ["alarm_at"],
     "tasks_by_group": ["substring"],
     "records_by_age": ["queue", "lane", "created_at"],
@@ -43,8 +44,14 @@ def run_every_statement(shard):
     shard.run(list_tasks(shard.memory, shard.connection, ListTasks(limit=10)))
     shard.configure(retention=seconds(0))
     shard.turn(requests.settle(settlement(shard.take_one())), requests.enqueue(requests.new_task()))
+    shard.enqueue("of a tenant", tenant="t")
+    shard.restart()
+    shard.take()
+    of_tenant = ListTasks(limit=10, filter={"tenant": "t"})
+    shard.run(list_tasks(shard.memory, shard.connection, of_tenant))
     owned = shard.memory.slots.owned
     shard.run(listings.newest_records(shard.connection, owned, CHAINS, [DONE], END, b"", 10))
+    shard.run(tenants.count_rows(shard.connection, owned, "q", DONE, [b"t"], (0, 1), 10))
     shard.run(transfer.count_rows(shard.connection, [Slot(0)]))
     shard.run(transfer.delete_rows(shard.connection, [Slot(0)], 10))
 
@@ -65,9 +72,12 @@ async def explain(connection, name, parameters):
     return (await cursor.fetchone())[0][0]["Plan"]
 
 
-@pytest.mark.parametrize("seen", ["never", "empty", "one task", "one lane", "one group", "alarms"])
+@pytest.mark.parametrize(
+    "seen", ["never", "empty", "one task", "one lane", "one group", "alarms", "one tenant"]
+)
 def test_every_plan_uses_its_index(shard, seen):
     fields = {
+        "one tenant": {"tenant": "t"},
         "one group": {"group": "g"},
         "alarms": {"expire_time": timestamp(shard.now + 3600 * SECOND)},
     }.get(seen, {})

@@ -15,6 +15,7 @@ def matches(shard: Shard, row: Row, wanted: TaskFilter) -> bool:
     if (
         (wanted.state and state_of(shard, row) != wanted.state)
         or (wanted.key and key != wanted.key)
+        or (wanted.HasField("tenant") and row.tenant != wanted.tenant.encode())
         or not key.startswith(wanted.key_prefix)
         or (wanted.HasField("group") and group != wanted.group)
         or (wanted.HasField("start_time") and instant < micros(wanted.start_time))

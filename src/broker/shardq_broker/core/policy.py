@@ -7,7 +7,7 @@ from random import Random
 from shardq.v1.admin_service_pb2 import Queue
 from shardq_broker.core.rows import DEAD, NEVER
 from shardq_cluster.format.identity import INTERNAL
-from shardq_cluster.format.records import CHAINS, OPERATIONS
+from shardq_cluster.format.records import CHAINS, LEDGERS, OPERATIONS
 from shardq_cluster.format.times import SECOND, micros
 from shardq_cluster.values.queue_settings import with_defaults
 
@@ -46,6 +46,7 @@ class Policy:
     breaker: BreakerPolicy | None
     # Each pattern's literal parts, between its stars.
     topics: tuple[tuple[str, ...], ...]
+    idle_expiry: int
     # The stored settings could not be used, so these stand in for them.
     unreadable: bool = False
 
@@ -74,6 +75,7 @@ class Policy:
             max_leased=queue.max_leased,
             max_pending=queue.max_pending,
             breaker=breaker_policy if queue.HasField("breaker") else None,
+            idle_expiry=micros(queue.idle_expiry),
             topics=tuple(tuple(pattern.split("*")) for pattern in queue.topics),
         )
 
@@ -110,6 +112,9 @@ _FOR_KEPT_RECORDS = replace(_FOR_RECORDS, retention=7 * 86_400 * SECOND, hold_gr
 
 
 def initial_policy(queue: str) -> Policy:
+    if queue == LEDGERS:
+        # An idle tenant's ledger is deleted by expiring.
+        return replace(_FOR_RECORDS, dead_retention=0)
     if queue in (CHAINS, OPERATIONS):
         return _FOR_KEPT_RECORDS
     return _FOR_RECORDS if queue.startswith(INTERNAL) else DEFAULT_POLICY

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from shardq.v1.admin_service_pb2 import Queue
 from shardq_broker.core.policy import DEFAULT_POLICY, Policy, initial_policy
 from shardq_broker.core.rows import DEMOTED, END, NEVER, WAITING, Row
-from shardq_broker.core.windows import Budget, Window
+from shardq_broker.core.windows import HORIZON, Budget, Window
 from shardq_broker.features.limits.borrowing import Borrowing
 from shardq_broker.features.limits.lending import Lender
+from shardq_broker.features.tenants.limits import Tenants
+from shardq_broker.features.tenants.rotation import Rotation
 from shardq_cluster.v1.records_pb2 import QueueSettings
-
-# Rows that are due later than this cost no memory.
-HORIZON = 10_000_000
 
 
 @dataclass(slots=True)
@@ -48,12 +47,49 @@ class QueueState:
         # With demotion by lateness: a second window on each lane, over the rows not yet late.
         self.fresh: dict[int, Window] = {}
         self._budget = budget
+        self._tenants: Tenants | None = None
+        # Only while it is wanted, and from the first task that has a tenant.
+        self.rotation: Rotation | None = None
+
+    @property
+    def tenants(self) -> Tenants:
+        """Made on first use, so that queues without tenants cost less."""
+        if self._tenants is None:
+            self._tenants = Tenants(self.name, self.settings.queue.per_tenant)
+        return self._tenants
+
+    @property
+    def has_tenants(self) -> bool:
+        return self._tenants is not None
+
+    def shared_rotation(self, now: int) -> Rotation | None:
+        """Brought up to date. None while no task that can be delivered has a tenant."""
+        lanes = [lane for lane, count in self.counts.items() if lane < 0 and count]
+        if not lanes:
+            return None
+        rotation = self._open_rotation()
+        rotation.refresh(lanes, self.sources(now), now)
+        return rotation
+
+    def _open_rotation(self) -> Rotation:
+        if self.rotation is None:
+            lateness = self.policy.demote_after_lateness
+            self.rotation = Rotation(self.name, self.tenants, lateness, self._budget)
+        return self.rotation
+
+    def all_windows(self) -> list[Window]:
+        of_tenants = self.rotation.windows() if self.rotation else ()
+        return [*self.windows.values(), *self.fresh.values(), *of_tenants]
 
     def configure(self, settings: QueueSettings) -> None:
         self.settings = QueueSettings()
         self.settings.CopyFrom(settings)
+        if settings.deleted:
+            self.settings.deleted_at_version = settings.version
         self.policy = Policy.of(settings.queue)
         self.limits.configure(self.policy)
+        if self._tenants:
+            self._tenants.set_default(settings.queue.per_tenant)
         self.forget_windows()
 
     def fall_back(self) -> None:
@@ -70,35 +106,45 @@ class QueueState:
     def is_unused(self) -> bool:
         """Whether nothing is lost if it is dropped from memory."""
         exists = self.stored and not self.settings.deleted
+        if self._tenants and (self._tenants.overrides or self._tenants.accounts):
+            return False
         return not (exists or self.wanted or any(self.counts.values()))
 
     def forget_windows(self) -> None:
-        for window in (*self.windows.values(), *self.fresh.values()):
+        for window in self.all_windows():
             window.cut(0)
+        self.rotation = None
+        if self._tenants:
+            self._tenants.forget_blocked()
         self.windows.clear()
         self.fresh.clear()
 
     def enter(self, rows: list[Row], now: int) -> None:
         """Add one row, or a bulk of new rows, to the windows. Call before counting them."""
         lane = rows[0].lane
+        if lane < 0:
+            self._open_rotation().enter(rows, now, is_lane_empty=not self.counts[lane])
+            return
         if lane not in self.windows:
             self._open(lane)
         self.windows[lane].add(rows, now + HORIZON)
         if lane in self.fresh:
             self.fresh[lane].add(rows, now + HORIZON)
 
-    def leave(self, row: Row) -> None:
+    def leave(self, row: Row, now: int) -> None:
         lane = row.lane
+        if lane < 0 and self.rotation:
+            self.rotation.leave(row, now)
         if lane in self.windows:
             self.windows[lane].remove(row)
             if lane in self.fresh:
                 self.fresh[lane].remove(row)
 
     def sources(self, now: int) -> list[tuple[int, Window, int]]:
-        """Where deliveries can come from: a rank, a window, and the last time that it covers."""
+        """For tasks without a tenant: each rank, its window, and the last time that it covers."""
         found = []
         for lane, count in self.counts.items():
-            if lane >= WAITING or not count:
+            if not 0 <= lane < WAITING or not count:
                 continue
             if lane not in self.windows:
                 self._open(lane)

@@ -28,10 +28,10 @@ def new_record(shard: Shard, identity: bytes, content: Message, due_at: int) -> 
     return new_run(shard, identity, task, due_at)
 
 
-def store_record(shard: Shard, identity: bytes, content: Message) -> None:
+def store_record(shard: Shard, identity: bytes, content: Message, expire_at: int = 0) -> None:
     """Store something that is only ever read by its identity, which must be loaded."""
     row = new_record(shard, identity, content, shard.now)
-    row.lane = PARKED
+    row.lane, row.expire_at, row.alarm_at = PARKED, expire_at, expire_at
     shard.transition(shard.work.rows[identity], row)
 
 

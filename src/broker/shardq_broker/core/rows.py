@@ -15,6 +15,8 @@ from shardq_cluster.v1.records_pb2 import Details
 # Lanes below WAITING can be delivered from: one for each priority, highest first, then the same
 # again for tasks demoted by their failures. A leased task stays in its lane.
 DEMOTED = 2 * MAX_PRIORITY + 1
+# A task that has a tenant is in the same lane plus this, so that those without are read alone.
+OF_TENANT = -64
 WAITING = 40  # Behind the head of its group.
 PARKED = 41
 DONE = 50
@@ -97,6 +99,7 @@ class Row:
     group_length: Annotated[int, "smallint"]
     # The nonce of the last applied `complete` for this identity.
     completed_by: Annotated[bytes, "bytea"]
+    tenant: Annotated[bytes, "bytea"]
     # The body. None means not loaded, and so unchanged in Postgres.
     payload: bytes | None
     details: bytes | None
@@ -105,6 +108,10 @@ class Row:
 
     def copy(self) -> "Row":
         return Row(*_values_of(self))
+
+    def delivery_size(self) -> int:
+        """No less than it takes in a response. The token spells the identity out in hex."""
+        return self.size + 3 * len(self.identity) + len(self.tenant) + 160
 
     def read_details(self) -> Details:
         assert self.details is not None, "details are not loaded"

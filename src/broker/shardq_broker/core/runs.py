@@ -10,6 +10,7 @@ from shardq_broker.core.rows import (
     HAS_SUCCESSOR,
     LAPSED,
     OF_LARGE_CHAIN,
+    OF_TENANT,
     QUEUE_ATTEMPTS,
     STARTED,
     STEP,
@@ -41,7 +42,7 @@ def new_run(shard: Shard, identity: bytes, task: NewTask, due_at: int, topic: st
     """Takes an id and adds to the queue's totals, so the caller must store the row."""
     group_length = group_length_of(identity)
     payload, priority, headers = task.payload, task.priority, task.headers
-    details = b""
+    tenant, details = task.tenant.encode(), b""
     if headers or topic:
         details = Details(shown=Task(headers=headers, topic=topic)).SerializeToString()
     queue = shard.queue(task.queue)
@@ -53,7 +54,7 @@ def new_run(shard: Shard, identity: bytes, task: NewTask, due_at: int, topic: st
         identity=identity,
         queue=queue.name,
         id=shard.new_id(identity),
-        lane=WAITING if group_length else MAX_PRIORITY - priority,
+        lane=WAITING if group_length else MAX_PRIORITY - priority + (OF_TENANT if tenant else 0),
         ready_at=due_at,
         due_at=due_at,
         created_at=shard.now,
@@ -65,6 +66,7 @@ def new_run(shard: Shard, identity: bytes, task: NewTask, due_at: int, topic: st
         flags=0,
         group_length=group_length,
         completed_by=b"",
+        tenant=tenant,
         payload=payload,
         details=details,
         size=len(payload) + len(details),
@@ -90,7 +92,8 @@ def replace_run(shard: Shard, before: Row | None, row: Row) -> None:
 
 def lane_for(shard: Shard, row: Row) -> int:
     limit = shard.queues[row.queue].policy.demote_after_attempts
-    return MAX_PRIORITY - row.priority + (DEMOTED if 0 < limit <= row.attempts else 0)
+    rank = MAX_PRIORITY - row.priority + (DEMOTED if 0 < limit <= row.attempts else 0)
+    return rank + OF_TENANT if row.tenant else rank
 
 
 def make_pending(shard: Shard, row: Row, due_at: int) -> None:

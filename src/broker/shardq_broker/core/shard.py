@@ -13,7 +13,9 @@ from shardq_broker.core.queues import QueueState
 from shardq_broker.core.rows import CANCELLED, DONE, ID_BITS, SLOT_BITS, STEP, WAITING, Row
 from shardq_broker.core.slots import SlotTable
 from shardq_broker.core.windows import Budget
+from shardq_broker.features.limits.lending import Lender
 from shardq_cluster.format.identity import NONCE_BYTES
+from shardq_cluster.format.records import settings_name
 from shardq_cluster.format.times import SECOND
 from shardq_cluster.v1.records_pb2 import QueueSettings
 
@@ -37,6 +39,9 @@ class WorkingSet:
     hints_dirty: set[QueueState] = field(default_factory=set)
     # Queues whose settings must be written.
     settings_dirty: set[QueueState] = field(default_factory=set)
+    # Tenants' overrides that must be written, and those that must be deleted, by name.
+    overrides: dict[str, QueueSettings] = field(default_factory=dict)
+    void_overrides: set[str] = field(default_factory=set)
     # Leases that were granted or renewed.
     leases: list[Lease] = field(default_factory=list)
     ended_nonces: list[bytes] = field(default_factory=list)
@@ -75,6 +80,9 @@ class Shard:
         self.gated_queues: dict[str, QueueState] = {}
         # Limited queues that may have to report to their home.
         self.borrowing: set[QueueState] = set()
+        # Queues whose tenants have limits, and what we lend as the home of tenants' ledgers.
+        self.tenants_borrowing: set[QueueState] = set()
+        self.tenant_lenders: dict[bytes, Lender] = {}
         # The queues of topics that have been published since the settings last changed.
         self.routes: dict[str, list[str]] = {}
         self.awaited: set[bytes] = set()
@@ -94,7 +102,7 @@ class Shard:
             queue = self.queues[name] = QueueState(name, self.budget)
             if version := self.deleted_queues.pop(name, 0):
                 queue.settings.version, queue.settings.deleted = version, True
-                queue.stored = True
+                queue.settings.deleted_at_version, queue.stored = version, True
             self.work.hints_dirty.add(queue)
         if store and not queue.stored:
             queue.stored = True
@@ -110,6 +118,9 @@ class Shard:
                 self.deleted_queues[queue.name] = queue.settings.version
 
     def configure(self, settings: QueueSettings) -> None:
+        if settings.tenant:
+            self._override(settings)
+            return
         if 0 < settings.version <= self.deleted_queues.get(settings.queue.name, 0):
             return
         queue = self.queue(settings.queue.name)
@@ -117,12 +128,41 @@ class Shard:
             self.changes += 1
             self.settings_digest ^= _digest(queue.settings) ^ _digest(settings)
             queue.configure(settings)
+            self._drop_void_overrides(queue)
             self.routes.clear()
             self.gated_queues.pop(queue.name, None)
             if queue.policy.max_pending or settings.deleting:
                 self.gated_queues[queue.name] = queue
             self.work.settings_dirty.add(queue)
             self.work.hints_dirty.add(queue)
+
+    def _override(self, settings: QueueSettings) -> None:
+        name = settings.queue.name
+        known = self.queues.get(name)
+        deleted_at = (
+            known.settings.deleted_at_version if known else self.deleted_queues.get(name, 0)
+        )
+        if _is_void(settings, deleted_at):
+            return
+        queue = self.queue(name)
+        before = queue.tenants.overrides.get(settings.tenant.encode(), QueueSettings())
+        if settings.version > before.version:
+            self.changes += 1
+            self.settings_digest ^= _digest(before) ^ _digest(settings)
+            self.work.overrides[settings_name(settings)] = queue.tenants.override(settings)
+            self.work.settings_dirty.add(queue)
+            self.work.hints_dirty.add(queue)
+            queue.settings.deleted = False
+
+    def _drop_void_overrides(self, queue: QueueState) -> None:
+        if not (queue.has_tenants and (deleted_at := queue.settings.deleted_at_version)):
+            return
+        for tenant, settings in list(queue.tenants.overrides.items()):
+            if _is_void(settings, deleted_at):
+                queue.tenants.drop_override(tenant)
+                self.settings_digest ^= _digest(settings)
+                self.work.overrides.pop(settings_name(settings), None)
+                self.work.void_overrides.add(settings_name(settings))
 
     def new_id(self, identity: bytes) -> int:
         self.last_serial += 1
@@ -156,7 +196,7 @@ class Shard:
         work.stored.setdefault(identity, before)
         work.counts_dirty.add(queue)
         if before and queue.wanted:
-            queue.leave(before)
+            queue.leave(before, self.now)
         if after:
             lane = after.lane
             if lease := self.leases.by_identity.get(identity):
@@ -200,7 +240,10 @@ class Shard:
         """The leases must all be of one queue, and expire at the same time."""
         self.changes += 1
         self.leases.add(leases)
-        self.queues[leases[0].row.queue].leased += len(leases)
+        queue = self.queues[leases[0].row.queue]
+        queue.leased += len(leases)
+        if tenants := [lease.row.tenant for lease in leases if lease.row.tenant]:
+            queue.tenants.leased.update(tenants)
         self.work.leases += leases
 
     def renew_lease(self, lease: Lease, expires_at: int) -> None:
@@ -213,7 +256,10 @@ class Shard:
     def end_lease(self, lease: Lease) -> None:
         self.changes += 1
         self.leases.remove([lease])
-        self.queues[lease.row.queue].leased -= 1
+        queue = self.queues[lease.row.queue]
+        queue.leased -= 1
+        if lease.row.tenant:
+            queue.tenants.end_lease(lease.row.tenant)
         self.work.ended_nonces.append(lease.token[-NONCE_BYTES:])
         if lease.ended_tokens is not None:
             self.work.ended_watches.append((lease.ended_tokens, lease.token))
@@ -226,7 +272,7 @@ class Shard:
     def trim_windows(self) -> None:
         while self.budget.used > self.budget.limit:
             for queue in self.queues.values():
-                for window in (*queue.windows.values(), *queue.fresh.values()):
+                for window in queue.all_windows():
                     window.cut(len(window.rows) // 2)
 
     def forget_positions(self) -> None:
@@ -239,9 +285,14 @@ class Shard:
             self.work.hints_dirty.add(queue)
 
 
+def _is_void(overrides: QueueSettings, deleted_at_version: int) -> bool:
+    return overrides.version >> 32 < deleted_at_version
+
+
 def _digest(settings: QueueSettings) -> int:
     """0 for default settings, so that shards agree whether or not they keep a deleted queue."""
-    if not settings.deleting and len(settings.queue.ListFields()) <= 1:
+    chosen = len(settings.queue.ListFields()) > 1 or settings.tenant_limits.ListFields()
+    if not (chosen or settings.deleting):
         return 0
-    text = f"{settings.queue.name} {settings.version}".encode()
+    text = f"{settings_name(settings)} {settings.version}".encode()
     return int.from_bytes(blake2b(text, digest_size=8).digest())

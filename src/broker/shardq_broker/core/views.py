@@ -44,7 +44,9 @@ def describe(shard: Shard, row: Row) -> api.Task:
     """With whatever of its body is loaded, and without a token."""
     lease = shard.leases.by_identity.get(row.identity) if row.lane < PARKED else None
     _, group, key = names_of(row.identity)
-    task = api.Task(key=key, group=group, payload=row.payload or b"", id=str(row.id))
+    task = api.Task(
+        key=key, group=group, payload=row.payload or b"", id=str(row.id), tenant=row.tenant.decode()
+    )
     _fill(task, row, state_of(shard, row), lease.expires_at if lease else 0)
     if lease:
         task.worker, task.progress = lease.worker, lease.progress

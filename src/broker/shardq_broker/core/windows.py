@@ -4,6 +4,8 @@ from bisect import bisect_left
 
 from shardq_broker.core.rows import ID_BITS, INLINE_BYTES, Row
 
+# Rows that are due later than this cost no memory.
+HORIZON = 10_000_000
 _ROW_OVERHEAD = 550
 
 
@@ -21,11 +23,17 @@ def _weight(rows: list[Row]) -> int:
 
 
 class Window:
-    """Holds every unleased row of its lane from `floor` up to, but not including, `watermark`."""
+    """Holds every unleased row of its lane from `floor` up to, but not including, `watermark`.
 
-    __slots__ = ("_budget", "floor", "lane", "positions", "queue", "rows", "watermark")
+    In a lane of tenants, each has a window of its own.
+    """
 
-    def __init__(self, queue: str, lane: int, watermark: int, budget: Budget) -> None:
+    __slots__ = ("_budget", "floor", "lane", "positions", "queue", "rows", "tenant", "watermark")
+
+    def __init__(
+        self, queue: str, lane: int, watermark: int, budget: Budget, tenant: bytes = b""
+    ) -> None:
+        self.tenant = tenant
         self.queue = queue
         self.lane = lane
         self.floor = 0

@@ -14,12 +14,14 @@ from shardq_broker.features.operations import commands as operations
 from shardq_broker.features.restores import commands as restores
 from shardq_broker.features.schedules import commands as schedules
 from shardq_broker.features.settings import commands as settings
+from shardq_broker.features.tenants import commands as tenants
 from shardq_broker.features.time_steps import commands as time_steps
 from shardq_broker.features.topics import commands as topics
 from shardq_broker.loop.caller import Caller
 from shardq_broker.loop.leader import Leader
 from shardq_broker.loop.turn import Call, Command, Stage, Turn
 from shardq_broker.reports import handlers as reports
+from shardq_broker.reports import tenants as tenant_reports
 from shardq_broker.reports import workers
 from shardq_broker.store.listings import Readers
 from shardq_broker.tasks.delivery import commands as delivery
@@ -85,6 +87,9 @@ _ROUTES: dict[str, _InTurn | Callable[[Leader, Readers, Call], Awaitable[Reply]]
     "advance_clock": _InTurn(time_steps.advance, Stage.ALONE),
     "consumers": workers.note_consumers,
     "list_workers": workers.list_workers,
+    "update_tenant": _InTurn(tenants.update_tenant),
+    "await_recalls": tenant_reports.await_recalls,
+    "count_tenants": tenant_reports.count_tenants,
     "count_tasks": reports.count_tasks,
     "read_queues": reports.read_queues,
     "list_tasks": reports.list_tasks,

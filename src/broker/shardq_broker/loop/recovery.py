@@ -37,6 +37,10 @@ async def recover(shard: Shard, connection: Connection, entries: list[bytes], cl
     shard.storage_id = await reads.storage_id(connection)
     shard.verified_storage_id = last.verified_storage_id if entries else shard.storage_id
     dropped = await reopen_leases(shard, connection, replayed.leases)
+    for queue in shard.queues.values():
+        if queue.has_tenants:
+            queue.tenants.report_open_leases()
+            shard.tenants_borrowing.add(queue)
     shard.work = WorkingSet(ended_nonces=[token[-NONCE_BYTES:] for token in dropped])
     return last.now
 
@@ -59,7 +63,7 @@ def _rebuild(shard: Shard, settings: list[tuple[str, bytes]], entries: list[byte
                 shard.configure(stored)
         except Exception:
             log.exception("The stored settings of queue %s cannot be used", name)
-            shard.queue(name).fall_back()
+            shard.queue(name.split()[0]).fall_back()
     replayed = journal.replay(entries)
     for name, counts in replayed.counts.items():
         if counts:

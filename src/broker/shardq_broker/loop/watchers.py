@@ -1,6 +1,7 @@
 """Tells callers what they watch for: hints for queues, ended leases and finished tasks."""
 
 import asyncio
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from heapq import heappop, heappush
 
@@ -23,6 +24,11 @@ class Watchers:
         self.wanting: dict[str, set[Caller]] = {}
         # Set when a limited queue may need something from its home.
         self.borrowing = asyncio.Event()
+        # Set when a tenant may have news for its home.
+        self.tenants_changed = asyncio.Event()
+        # By shard: the tenants' ledgers here on which it should report.
+        self.recalls: defaultdict[str, set[bytes]] = defaultdict(set)
+        self.recalled: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._hinted_ready: set[str] = set()
         self._changes_at: dict[str, int] = {}
         self._changes: list[tuple[int, str]] = []
@@ -75,6 +81,21 @@ class Watchers:
             if everyone or not self._shard.slots.serves(identity):
                 self._answer(identity, Reply(in_doubt=True))
 
+    def recall(self, ledger: bytes, shards: Iterable[str]) -> None:
+        for name in shards:
+            self.recalls[name].add(ledger)
+            self.recalled[name].set()
+
+    def count_consumers(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for caller in self.callers:
+            for group in caller.consumers.groups:
+                counts.update(dict.fromkeys(group.queues, group.calls))
+            if caller.router and caller.level < 2:
+                # It says only which queues it wants.
+                counts.update(name for name, callers in self.wanting.items() if caller in callers)
+        return counts
+
     def next_change(self) -> int:
         return self._changes[0][0] if self._changes else NEVER
 
@@ -91,6 +112,9 @@ class Watchers:
                 self._send_hint(queue)
             else:
                 shard.drop_if_unused(queue)
+            if queue.has_tenants and queue.tenants.changed:
+                shard.tenants_borrowing.add(queue)
+                self.tenants_changed.set()
             if queue.policy.limited:
                 shard.borrowing.add(queue)
                 self.borrowing.set()

@@ -3,7 +3,6 @@
 from shardq_broker.loop.leader import Leader
 from shardq_broker.loop.turn import Call
 from shardq_broker.reports import queues, records, search
-from shardq_broker.reports.workers import count_consumers
 from shardq_broker.store.listings import Readers
 from shardq_cluster.v1.link_pb2 import Reply
 
@@ -16,7 +15,7 @@ async def read_queues(leader: Leader, readers: Readers, call: Call) -> Reply:
     async with readers.connection() as connection:
         asked, now = call.request.read_queues, leader.clock.now()
         reports = await queues.read_queues(leader.shard, connection, asked, now)
-    consumers = count_consumers(leader.watchers)
+    consumers = leader.watchers.count_consumers()
     for report in reports:
         report.stats.consumers = consumers[report.settings.queue.name]
     return Reply(queues=reports)

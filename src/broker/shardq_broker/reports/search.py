@@ -100,7 +100,8 @@ def _lanes(shard: Shard, wanted: TaskFilter, after: bytes) -> Iterator[tuple[str
     everything = sorted(name for name in shard.queues if not name.startswith(INTERNAL))
     for name in [wanted.queue] if wanted.queue else everything:
         counts = shard.queues[name].counts if name in shard.queues else {}
-        for lane in sorted(lane for lane, count in counts.items() if count):
+        filled = [lane for lane, count in counts.items() if count]
+        for lane in sorted(filled, key=lambda lane: place_of("", lane, 0)):
             states = (STATE_OF_LANE.get(lane, api.TASK_STATE_PENDING),)
             if wanted.state not in (0, *states, *(_LEASED_STATES if lane < PARKED else ())):
                 continue
@@ -130,5 +131,12 @@ async def _candidates(
     in_details = wanted.error_text or max(wanted.headers.values(), key=len, default="")
     needles = f"{group}\0{wanted.key or wanted.key_prefix}".encode(), in_details.encode()
     return await listings.scan_lane(
-        connection, shard.slots.owned, lane, position, needles, _SCAN_ROWS, max(limit, 200)
+        connection,
+        shard.slots.owned,
+        lane,
+        wanted.tenant.encode(),
+        position,
+        needles,
+        _SCAN_ROWS,
+        max(limit, 200),
     )

@@ -6,7 +6,6 @@ from shardq.v1.admin_service_pb2 import Worker
 from shardq_broker.core.rows import NEVER
 from shardq_broker.loop.leader import Leader
 from shardq_broker.loop.turn import Call
-from shardq_broker.loop.watchers import Watchers
 from shardq_broker.store.listings import Readers
 from shardq_cluster.format.identity import INTERNAL
 from shardq_cluster.format.times import timestamp
@@ -16,17 +15,6 @@ from shardq_cluster.v1.link_pb2 import Reply
 async def note_consumers(leader: Leader, readers: Readers, call: Call) -> Reply:
     call.caller.consumers.CopyFrom(call.request.consumers)
     return Reply()
-
-
-def count_consumers(watchers: Watchers) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for caller in watchers.callers:
-        for group in caller.consumers.groups:
-            counts.update(dict.fromkeys(group.queues, group.calls))
-        if caller.router and caller.level < 2:
-            # It says only which queues it wants.
-            counts.update(name for name, callers in watchers.wanting.items() if caller in callers)
-    return counts
 
 
 async def list_workers(leader: Leader, readers: Readers, call: Call) -> Reply:

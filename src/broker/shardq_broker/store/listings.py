@@ -8,7 +8,7 @@ from psycopg_pool import AsyncConnectionPool
 
 from shardq_broker.core.rows import ID_BITS, ID_MASK, Row
 from shardq_broker.store.arrays import integers, texts
-from shardq_broker.store.reads import IN_SLOTS, ROW, ROW_WITHOUT_PAYLOAD
+from shardq_broker.store.reads import IN_SLOTS, OF_TENANTS, ROW, ROW_WITHOUT_PAYLOAD
 from shardq_broker.store.session import Connection, Database, fetch
 
 Readers = AsyncConnectionPool[Connection]
@@ -39,18 +39,20 @@ async def scan_lane(
     connection: Connection,
     slots: bytearray,
     lane: tuple[str, int],
+    tenant: bytes,
     position: int,
     needles: tuple[bytes, bytes],
     most_scanned: int,
     most_found: int,
 ) -> list[Row]:
     """Rows whose identity and details contain the needles, and the last row that was scanned if
-    the scan stopped short of the lane's end."""
+    the scan stopped short of the lane's end. With a tenant, only its rows are scanned."""
+    of_queue = f"{OF_TENANTS} = $2 AND tenant = $10::bytea" if tenant else "queue = $2"
     found = await fetch(
         connection,
         f"""SELECT number, {ROW_WITHOUT_PAYLOAD} FROM (
             SELECT *, row_number() OVER (ROWS UNBOUNDED PRECEDING) AS number FROM (
-                SELECT * FROM tasks WHERE queue = $2 AND lane = $3::smallint AND {IN_SLOTS}
+                SELECT * FROM tasks WHERE {of_queue} AND lane = $3::smallint AND {IN_SLOTS}
                     AND (ready_at, id) >= ($4::bigint, $5::bigint)
                 ORDER BY ready_at, id LIMIT $8::bigint
             ) AS scanned
@@ -65,6 +67,7 @@ async def scan_lane(
         *needles,
         most_scanned,
         most_found,
+        *filter(None, [tenant]),
     )
     return [Row(*row[1:]) for row in found]
 

@@ -14,6 +14,8 @@ _HEAD = ", ".join(COLUMNS)
 _DETAILS = f"CASE WHEN {_SIZE} <= {INLINE_BYTES} OR details = '' THEN details END"
 ROW = f"{_HEAD}, CASE WHEN {_SIZE} <= {INLINE_BYTES} THEN payload END, {_DETAILS}, {_SIZE}"
 ROW_WITHOUT_PAYLOAD = f"{_HEAD}, NULL::bytea, {_DETAILS}, {_SIZE}"
+# Followed by `= name`, this makes a statement use tasks_by_tenant.
+OF_TENANTS = """tenant <> '' AND queue COLLATE "POSIX\""""
 # $1 has a byte for each slot.
 IN_SLOTS = "get_byte($1::bytea, (id & 4095)::integer) = 1"
 
@@ -41,14 +43,17 @@ async def rows_behind(
     connection: Connection, slots: bytearray, windows: dict[Window, int], horizon: int
 ) -> list[list[Row]]:
     """For each window, up to so many rows from its watermark to the horizon, and the first row
-    after the horizon."""
-    lane = f"""SELECT {ROW} FROM tasks WHERE queue = asked.name AND lane = asked.lane_number
+    after the horizon. Either all the windows have a tenant, or none has."""
+    of_tenants = next(iter(windows)).tenant
+    of_queue = f"tenant = asked.owner AND {OF_TENANTS}" if of_tenants else "queue"
+    lane = f"""SELECT {ROW} FROM tasks WHERE {of_queue} = asked.name AND lane = asked.lane_number
         AND {IN_SLOTS}"""
     found = await fetch(
         connection,
         f"""SELECT asked.number, found.*
-        FROM unnest($2::text[], $3::smallint[], $4::bigint[], $5::bigint[], $6::bigint[])
-            WITH ORDINALITY AS asked (name, lane_number, from_time, from_id, most, number),
+        FROM unnest($2::text[], $3::smallint[], $4::bigint[], $5::bigint[], $6::bigint[],
+            $8::bytea[]) WITH ORDINALITY
+            AS asked (name, lane_number, from_time, from_id, most, owner, number),
         LATERAL (
             ({lane} AND (ready_at, id) >= (from_time, from_id) AND ready_at <= $7::bigint
                 ORDER BY ready_at, id LIMIT most)
@@ -62,6 +67,7 @@ async def rows_behind(
         integers([window.watermark & ID_MASK for window in windows]),
         integers(list(windows.values())),
         horizon,
+        blobs([window.tenant for window in windows]),
     )
     rows: list[list[Row]] = [[] for _ in windows]
     for row in found:
@@ -137,7 +143,7 @@ async def journal_entries(connection: Connection) -> list[tuple[int, bytes]]:
 
 
 async def queue_settings(connection: Connection) -> list[tuple[str, bytes]]:
-    return await fetch(connection, "SELECT name, settings FROM queues")
+    return await fetch(connection, "SELECT name, settings FROM queues ORDER BY name")
 
 
 async def storage_id(connection: Connection) -> int:

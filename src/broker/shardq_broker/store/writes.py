@@ -11,6 +11,7 @@ from shardq_broker.core.rows import COLUMNS, Row
 from shardq_broker.core.shard import Shard
 from shardq_broker.store.arrays import Packed, blobs, blobs_or_nulls, integers, texts
 from shardq_broker.store.session import Connection, fetch
+from shardq_cluster.format.records import settings_name
 
 # `identity` finds the row, and `queue` is a part of it.
 _UPDATED = {name: kind for name, kind in COLUMNS.items() if name not in ("identity", "queue")}
@@ -57,6 +58,7 @@ _CONFIGURE = """
     INSERT INTO queues (name, settings)
     SELECT unnest($names::text[]), unnest($settings::bytea[])
     ON CONFLICT (name) DO UPDATE SET settings = excluded.settings"""
+_FORGET = "DELETE FROM queues WHERE name = ANY($void::text[])"
 _COMPACT = "DELETE FROM journal WHERE number >= $first::bigint AND number < $number::bigint"
 _APPEND = "INSERT INTO journal (number, entry) VALUES ($number::bigint, $entry::bytea)"
 
@@ -77,11 +79,14 @@ class Writer:
 
     async def write(self, shard: Shard) -> None:
         parts = _row_changes(shard)
-        if queues := list(shard.work.settings_dirty):
+        settings = [queue.settings for queue in shard.work.settings_dirty]
+        if settings := [*settings, *shard.work.overrides.values()]:
             parts[_CONFIGURE] = {
-                "names": texts([queue.name for queue in queues]),
-                "settings": blobs([queue.settings.SerializeToString() for queue in queues]),
+                "names": texts(list(map(settings_name, settings))),
+                "settings": blobs([each.SerializeToString() for each in settings]),
             }
+        if void := shard.work.void_overrides - shard.work.overrides.keys():
+            parts[_FORGET] = {"void": texts(list(void))}
         self._last += 1
         # Waiting for several times the snapshot's size keeps its cost a fraction of the turns'.
         if self._bytes_since > _COMPACT_AFTER_BYTES + 4 * self._snapshot_bytes:

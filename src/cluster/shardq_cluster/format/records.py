@@ -1,6 +1,19 @@
 """Where the broker's own records live. These names are part of the stored format."""
 
-from shardq_cluster.format.identity import INTERNAL, SLOT_COUNT, identity_in, identity_of
+import secrets
+
+from shardq.v1.admin_service_pb2 import OPERATION_KIND_DELETE_QUEUE, Operation, TaskFilter
+from shardq_cluster.format.identity import (
+    INTERNAL,
+    SLOT_COUNT,
+    identity_in,
+    identity_of,
+    names_of,
+    slot_for,
+)
+from shardq_cluster.v1.records_pb2 import QueueSettings
+
+OPERATION_ID_LENGTH = 20
 
 SETTINGS = INTERNAL + "queue"
 LEDGERS = INTERNAL + "ledger"
@@ -34,3 +47,28 @@ def chain_identity(resource: str, chain_id: str) -> bytes:
 def operation_identity(operation_id: str) -> bytes:
     """An id is hexadecimal and begins with its slot, so an operation can sit at a queue's home."""
     return identity_in(int(operation_id[:3], 16) % SLOT_COUNT, OPERATIONS, "", operation_id)
+
+
+def tenant_ledger_of(queue: str, tenant: bytes) -> bytes:
+    """No queue's name has a slash. Tenants' ledgers are spread over all the shards."""
+    return identity_of(LEDGERS, "", f"{queue}/{tenant.decode()}")
+
+
+def subject_of_ledger(identity: bytes) -> tuple[str, bytes]:
+    """The queue and the tenant, which is empty for a queue's own ledger."""
+    queue, _, tenant = names_of(identity)[2].partition("/")
+    return queue, tenant.encode()
+
+
+def settings_name(settings: QueueSettings) -> str:
+    """Their name in the table of queues. A queue's settings sort just before its tenants'."""
+    return f"{settings.queue.name} {settings.tenant.encode().hex()}".rstrip()
+
+
+def deletion_of(queue: str) -> Operation:
+    """A new operation, at the queue's home."""
+    return Operation(
+        id=f"{slot_for(queue):03x}{secrets.token_hex(OPERATION_ID_LENGTH)}"[:OPERATION_ID_LENGTH],
+        kind=OPERATION_KIND_DELETE_QUEUE,
+        filter=TaskFilter(queue=queue),
+    )

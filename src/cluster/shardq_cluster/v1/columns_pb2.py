@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fshardq_cluster/v1/columns.proto\x12\x11shardq_cluster.v1\"?\n\x0e\x45nqueueColumns\x12-\n\x05tasks\x18\x01 \x01(\x0b\x32\x1e.shardq_cluster.v1.TaskColumns\"-\n\x0bTaskColumns\x12\x0c\n\x04keys\x18\x02 \x03(\x0c\x12\x10\n\x08payloads\x18\x04 \x03(\x0c\"J\n\rSettleColumns\x12\x39\n\x0bsettlements\x18\x01 \x01(\x0b\x32$.shardq_cluster.v1.SettlementColumns\"H\n\x0bPullColumns\x12\x39\n\x0bsettlements\x18\x05 \x01(\x0b\x32$.shardq_cluster.v1.SettlementColumns\")\n\x11SettlementColumns\x12\x14\n\x0clease_tokens\x18\x01 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fshardq_cluster/v1/columns.proto\x12\x11shardq_cluster.v1\"?\n\x0e\x45nqueueColumns\x12-\n\x05tasks\x18\x01 \x01(\x0b\x32\x1e.shardq_cluster.v1.TaskColumns\">\n\x0bTaskColumns\x12\x0c\n\x04keys\x18\x02 \x03(\x0c\x12\x10\n\x08payloads\x18\x04 \x03(\x0c\x12\x0f\n\x07tenants\x18\x0c \x03(\x0c\"J\n\rSettleColumns\x12\x39\n\x0bsettlements\x18\x01 \x01(\x0b\x32$.shardq_cluster.v1.SettlementColumns\"H\n\x0bPullColumns\x12\x39\n\x0bsettlements\x18\x05 \x01(\x0b\x32$.shardq_cluster.v1.SettlementColumns\")\n\x11SettlementColumns\x12\x14\n\x0clease_tokens\x18\x01 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,11 +25,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENQUEUECOLUMNS']._serialized_start=54
   _globals['_ENQUEUECOLUMNS']._serialized_end=117
   _globals['_TASKCOLUMNS']._serialized_start=119
-  _globals['_TASKCOLUMNS']._serialized_end=164
-  _globals['_SETTLECOLUMNS']._serialized_start=166
-  _globals['_SETTLECOLUMNS']._serialized_end=240
-  _globals['_PULLCOLUMNS']._serialized_start=242
-  _globals['_PULLCOLUMNS']._serialized_end=314
-  _globals['_SETTLEMENTCOLUMNS']._serialized_start=316
-  _globals['_SETTLEMENTCOLUMNS']._serialized_end=357
+  _globals['_TASKCOLUMNS']._serialized_end=181
+  _globals['_SETTLECOLUMNS']._serialized_start=183
+  _globals['_SETTLECOLUMNS']._serialized_end=257
+  _globals['_PULLCOLUMNS']._serialized_start=259
+  _globals['_PULLCOLUMNS']._serialized_end=331
+  _globals['_SETTLEMENTCOLUMNS']._serialized_start=333
+  _globals['_SETTLEMENTCOLUMNS']._serialized_end=374
 # @@protoc_insertion_point(module_scope)

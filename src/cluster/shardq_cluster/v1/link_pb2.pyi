@@ -278,21 +278,25 @@ class Ready(_message.Message):
     RANK_FIELD_NUMBER: _builtins.int
     OLDEST_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
     rank: _builtins.int
     """0 to 18 by falling priority, then the same again for demoted tasks."""
     oldest: _builtins.int
     count: _builtins.int
     """An estimate."""
+    weight: _builtins.float
+    """The sum of the weights of the tenants that have such tasks. 0 if no task has a tenant."""
     def __init__(
         self,
         *,
         rank: _builtins.int = ...,
         oldest: _builtins.int = ...,
         count: _builtins.int = ...,
+        weight: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "oldest", b"oldest", "rank", b"rank"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "oldest", b"oldest", "rank", b"rank", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -340,9 +344,14 @@ class Request(_message.Message):
     LIST_WORKERS_FIELD_NUMBER: _builtins.int
     ADVANCE_CLOCK_FIELD_NUMBER: _builtins.int
     ADOPT_ROWS_FIELD_NUMBER: _builtins.int
+    UPDATE_TENANT_FIELD_NUMBER: _builtins.int
+    COUNT_TENANTS_FIELD_NUMBER: _builtins.int
+    AWAIT_RECALLS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     list_workers: _builtins.str
     """The argument is a queue, or empty for all."""
+    await_recalls: _builtins.str
+    """Answered when there are recalls for the shard that it names, or after a while."""
     @_builtins.property
     def subjects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The identities or lease tokens that the operation is about."""
@@ -427,6 +436,10 @@ class Request(_message.Message):
     def advance_clock(self) -> _admin_service_pb2.AdvanceClockRequest: ...
     @_builtins.property
     def adopt_rows(self) -> Global___StrayRows: ...
+    @_builtins.property
+    def update_tenant(self) -> _admin_service_pb2.UpdateTenantRequest: ...
+    @_builtins.property
+    def count_tenants(self) -> Global___CountTenants: ...
     def __init__(
         self,
         *,
@@ -468,12 +481,15 @@ class Request(_message.Message):
         list_workers: _builtins.str = ...,
         advance_clock: _admin_service_pb2.AdvanceClockRequest | None = ...,
         adopt_rows: Global___StrayRows | None = ...,
+        update_tenant: _admin_service_pb2.UpdateTenantRequest | None = ...,
+        count_tenants: Global___CountTenants | None = ...,
+        await_recalls: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "cut", b"cut", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "operation", b"operation", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "update_queue", b"update_queue", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "operation", b"operation", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "cut", b"cut", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "operation", b"operation", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "update_queue", b"update_queue", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "operation", b"operation", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call", "consumers", "list_workers", "advance_clock", "adopt_rows"]  # noqa: Y015
+    _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call", "consumers", "list_workers", "advance_clock", "adopt_rows", "update_tenant", "count_tenants", "await_recalls"]  # noqa: Y015
     _WhichOneofArgType_operation: _TypeAlias = _typing.Literal["operation", b"operation"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_operation) -> _WhichOneofReturnType_operation | None: ...
 
@@ -500,6 +516,8 @@ class Reply(_message.Message):
     RECORD_FIELD_NUMBER: _builtins.int
     WORKERS_FIELD_NUMBER: _builtins.int
     CLOCK_FIELD_NUMBER: _builtins.int
+    RECALLS_FIELD_NUMBER: _builtins.int
+    TENANTS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     again: _builtins.bool
     """Nothing was done: ask again, perhaps another node."""
@@ -531,6 +549,12 @@ class Reply(_message.Message):
     def workers(self) -> _containers.RepeatedCompositeFieldContainer[_admin_service_pb2.Worker]: ...
     @_builtins.property
     def clock(self) -> _admin_service_pb2.AdvanceClockResponse: ...
+    @_builtins.property
+    def recalls(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The identities of ledgers whose homes want a report."""
+
+    @_builtins.property
+    def tenants(self) -> Global___TenantCounts: ...
     def __init__(
         self,
         *,
@@ -551,10 +575,12 @@ class Reply(_message.Message):
         record: _builtins.bytes = ...,
         workers: _abc.Iterable[_admin_service_pb2.Worker] | None = ...,
         clock: _admin_service_pb2.AdvanceClockResponse | None = ...,
+        recalls: _abc.Iterable[_builtins.bytes] | None = ...,
+        tenants: Global___TenantCounts | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "grant", b"grant", "page", b"page", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "grant", b"grant", "page", b"page", "task", b"task", "tenants", b"tenants"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "clock", b"clock", "count", b"count", "error", b"error", "error_code", b"error_code", "grant", b"grant", "id", b"id", "in_doubt", b"in_doubt", "loans", b"loans", "outcomes", b"outcomes", "page", b"page", "queue_names", b"queue_names", "queues", b"queues", "record", b"record", "settings", b"settings", "task", b"task", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "clock", b"clock", "count", b"count", "error", b"error", "error_code", b"error_code", "grant", b"grant", "id", b"id", "in_doubt", b"in_doubt", "loans", b"loans", "outcomes", b"outcomes", "page", b"page", "queue_names", b"queue_names", "queues", b"queues", "recalls", b"recalls", "record", b"record", "settings", b"settings", "task", b"task", "tenants", b"tenants", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -566,21 +592,27 @@ class Enqueue(_message.Message):
 
     TASKS_FIELD_NUMBER: _builtins.int
     PAYLOADS_FIELD_NUMBER: _builtins.int
+    TENANTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.NewTask]: ...
     @_builtins.property
     def payloads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """If there are any, there is one for each subject, and the only task has what they all share."""
 
+    @_builtins.property
+    def tenants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """With payloads: one for each subject, or none if the only task has the tenant of all."""
+
     def __init__(
         self,
         *,
         tasks: _abc.Iterable[_task_pb2.NewTask] | None = ...,
         payloads: _abc.Iterable[_builtins.bytes] | None = ...,
+        tenants: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["payloads", b"payloads", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["payloads", b"payloads", "tasks", b"tasks", "tenants", b"tenants"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1053,6 +1085,7 @@ class Loan(_message.Message):
     BREAKER_FIELD_NUMBER: _builtins.int
     FULL_FIELD_NUMBER: _builtins.int
     EXTRA_BUSY_FOR_FIELD_NUMBER: _builtins.int
+    CONTESTED_FIELD_NUMBER: _builtins.int
     noted: _builtins.bool
     """False if the need was not taken note of."""
     breaker: _records_pb2.BreakerPhase.ValueType
@@ -1060,6 +1093,8 @@ class Loan(_message.Message):
     """Tasks use the whole of max_pending."""
     extra_busy_for: _builtins.int
     """The extra permits may be used only after this long."""
+    contested: _builtins.bool
+    """Another shard wants more than it holds."""
     @_builtins.property
     def extra(self) -> _records_pb2.Shares:
         """On top of what the shard holds."""
@@ -1077,10 +1112,11 @@ class Loan(_message.Message):
         breaker: _records_pb2.BreakerPhase.ValueType = ...,
         full: _builtins.bool = ...,
         extra_busy_for: _builtins.int = ...,
+        contested: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["extra", b"extra", "fair", b"fair"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["breaker", b"breaker", "extra", b"extra", "extra_busy_for", b"extra_busy_for", "fair", b"fair", "full", b"full", "noted", b"noted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["breaker", b"breaker", "contested", b"contested", "extra", b"extra", "extra_busy_for", b"extra_busy_for", "fair", b"fair", "full", b"full", "noted", b"noted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1341,3 +1377,56 @@ class StrayRow(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StrayRow: _TypeAlias = StrayRow  # noqa: Y015
+
+@_typing.final
+class CountTenants(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUE_FIELD_NUMBER: _builtins.int
+    TENANTS_FIELD_NUMBER: _builtins.int
+    queue: _builtins.str
+    @_builtins.property
+    def tenants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Empty: the number of due tasks of every tenant. Otherwise everything about these."""
+
+    def __init__(
+        self,
+        *,
+        queue: _builtins.str = ...,
+        tenants: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["queue", b"queue", "tenants", b"tenants"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountTenants: _TypeAlias = CountTenants  # noqa: Y015
+
+@_typing.final
+class TenantCounts(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    DUE_FIELD_NUMBER: _builtins.int
+    TENANTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    @_builtins.property
+    def due(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def tenants(self) -> _containers.RepeatedCompositeFieldContainer[_admin_service_pb2.Tenant]: ...
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.bytes] | None = ...,
+        due: _abc.Iterable[_builtins.int] | None = ...,
+        tenants: _abc.Iterable[_admin_service_pb2.Tenant] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["due", b"due", "names", b"names", "tenants", b"tenants"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TenantCounts: _TypeAlias = TenantCounts  # noqa: Y015

@@ -251,15 +251,26 @@ class QueueSettings(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     DELETING_FIELD_NUMBER: _builtins.int
     DELETED_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    TENANT_LIMITS_FIELD_NUMBER: _builtins.int
+    DELETED_AT_VERSION_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     deleting: _builtins.str
     """The id of the operation that is erasing the queue's tasks."""
     deleted: _builtins.bool
     """Each shard clears this in its own copy when the queue is used again."""
+    tenant: _builtins.str
+    """If set, these are one tenant's overrides, and `queue` has only its name. Their version is the
+    queue's at that time, shifted left by 32 bits, plus a count.
+    """
+    deleted_at_version: _builtins.int
+    """The version at which the queue was last deleted. Overrides from before it are void."""
     @_builtins.property
     def queue(self) -> _admin_service_pb2.Queue:
         """Only the fields that someone has set."""
 
+    @_builtins.property
+    def tenant_limits(self) -> _admin_service_pb2.TenantLimits: ...
     def __init__(
         self,
         *,
@@ -267,10 +278,13 @@ class QueueSettings(_message.Message):
         version: _builtins.int = ...,
         deleting: _builtins.str = ...,
         deleted: _builtins.bool = ...,
+        tenant: _builtins.str = ...,
+        tenant_limits: _admin_service_pb2.TenantLimits | None = ...,
+        deleted_at_version: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["queue", b"queue"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["queue", b"queue", "tenant_limits", b"tenant_limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deleted", b"deleted", "deleting", b"deleting", "queue", b"queue", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deleted", b"deleted", "deleted_at_version", b"deleted_at_version", "deleting", b"deleting", "queue", b"queue", "tenant", b"tenant", "tenant_limits", b"tenant_limits", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

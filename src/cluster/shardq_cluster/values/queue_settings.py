@@ -7,7 +7,13 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 
 from shardq.limits import MAX_LEASE_SECONDS
-from shardq.v1.admin_service_pb2 import Breaker, Queue, UpdateQueueRequest
+from shardq.v1.admin_service_pb2 import (
+    Breaker,
+    Queue,
+    TenantLimits,
+    UpdateQueueRequest,
+    UpdateTenantRequest,
+)
 from shardq_cluster.errors import Invalid, quoted
 from shardq_cluster.format.times import SECOND, micros
 from shardq_cluster.values.time_fields import mend_durations
@@ -34,6 +40,8 @@ _BREAKER_DEFAULTS = {
 }
 _TOPIC_PATTERN = re.compile(r"[A-Za-z0-9_.:*-]{1,128}")
 _MOST_TOPICS = 100
+# Routers report their consumers with a delay, which a shorter time could not outlast.
+_LEAST_IDLE_EXPIRY = 5 * SECOND
 _LONGEST = 1000 * 366 * 86_400 * SECOND
 
 
@@ -61,17 +69,54 @@ def updated(chosen: Queue, update: UpdateQueueRequest) -> Queue:
     names = list(update.update_mask.paths) or [field.name for field, _ in update.queue.ListFields()]
     if names == ["*"]:
         names = list(Queue.DESCRIPTOR.fields_by_name)
-    parts = {f"breaker.{name}": name for name in _BREAKER_DEFAULTS}
+    parts = {f"breaker.{name}" for name in _BREAKER_DEFAULTS}
+    parts |= {f"per_tenant.{name}" for name in TenantLimits.DESCRIPTOR.fields_by_name}
     for name in names:
         if name not in Queue.DESCRIPTOR.fields_by_name and name not in parts:
             raise Invalid(f"update_mask names {quoted(name)}, which is not a field of Queue")
     queue = Queue()
     queue.CopyFrom(chosen)
-    _replace(queue, update.queue, [*(set(names) - parts.keys()), "name"])
-    if within := [parts[name] for name in names if name in parts]:
-        _replace(queue.breaker, update.queue.breaker, within)
+    _replace(queue, update.queue, [*(set(names) - parts), "name"])
+    for outer, inner in [name.split(".") for name in names if name in parts]:
+        _replace(getattr(queue, outer), getattr(update.queue, outer), [inner])
     _check(with_defaults(queue))
     return queue
+
+
+def limits_in_force(per_tenant: TenantLimits, overrides: TenantLimits) -> TenantLimits:
+    limits = TenantLimits(weight=1, paused=False)
+    limits.MergeFrom(per_tenant)
+    limits.MergeFrom(overrides)
+    return limits
+
+
+def updated_overrides(overrides: TenantLimits, update: UpdateTenantRequest) -> TenantLimits:
+    known = TenantLimits.DESCRIPTOR.fields_by_name
+    names = list(update.update_mask.paths) or [
+        field.name for field, _ in update.limits.ListFields()
+    ]
+    if names == ["*"]:
+        names = list(known)
+    for name in names:
+        if name not in known:
+            raise Invalid(f"update_mask names {quoted(name)}, which is not a field of TenantLimits")
+    limits = TenantLimits()
+    limits.CopyFrom(overrides)
+    _replace(limits, update.limits, names)
+    _check_tenant_limits(limits, "limits.")
+    return limits
+
+
+def _check_tenant_limits(limits: TenantLimits, prefix: str) -> None:
+    if limits.HasField("weight") and not 0.01 <= limits.weight <= 1000:
+        raise Invalid(f"{prefix}weight is {limits.weight:g}; must be 0.01 to 1,000")
+    for field, value in limits.ListFields():
+        if not 0 <= value < 2**40:
+            raise Invalid(f"{prefix}{field.name} is {value}; must be 0 or more, and under 2^40")
+    if 0 < limits.rate_limit < 1e-8:
+        raise Invalid(
+            f"{prefix}rate_limit is {limits.rate_limit}; must be 0 (off), or 1e-8 or more"
+        )
 
 
 def _replace(queue: M, source: M, names: list[str]) -> None:
@@ -95,6 +140,10 @@ def _check(queue: Queue) -> None:
             f"min_backoff is {micros(queue.min_backoff) / SECOND:g} s; must not exceed "
             f"max_backoff, {micros(queue.max_backoff) / SECOND:g} s"
         )
+    if 0 < micros(queue.idle_expiry) < _LEAST_IDLE_EXPIRY:
+        seconds = micros(queue.idle_expiry) / SECOND
+        raise Invalid(f"idle_expiry is {seconds:g} s; must be 0 (off), or 5 s or more")
+    _check_tenant_limits(queue.per_tenant, "per_tenant.")
     if queue.demoted_share > 1:
         raise Invalid(f"demoted_share is {queue.demoted_share}; must be 0 to 1")
     if 0 < queue.rate_limit < 1e-8:

@@ -125,6 +125,8 @@ RULES = {
         ADMINISTER, lambda request: [(ADMINISTER, request.queue or EVERY_QUEUE)]
     ),
     "AdminService/AdvanceClock": WHOLE_CLUSTER,
+    "AdminService/UpdateTenant": _on_task(ADMINISTER),
+    "AdminService/ListTenants": _on_task(ADMINISTER),
     "AdminService/ListTasks": _FILTERED,
     "AdminService/SummarizeErrors": _FILTERED,
     "AdminService/RetryTasks": _FILTERED,

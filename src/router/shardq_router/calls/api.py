@@ -15,7 +15,10 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
 
+from shardq._levels import level_of
+from shardq.limits import LEVEL
 from shardq_cluster.errors import ApiError
+from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.security.keyring import Keyring
 from shardq_cluster.security.principal import ANYONE, EVERY_QUEUE, Need, Principal, caller
 from shardq_router.access.audit import audit, is_admin_action
@@ -71,11 +74,14 @@ class Rpc:
 
 
 class Api:
-    def __init__(self, services: Iterable[Service], load: Load, keyring: Keyring) -> None:
+    def __init__(
+        self, services: Iterable[Service], load: Load, keyring: Keyring, shards: ShardClient
+    ) -> None:
         found = [
             Rpc.of(service, method) for service in services for method in service.descriptor.methods
         ]
         self.rpcs = {rpc.name: rpc for rpc in found}
+        self._shards = shards
         self.keyring = keyring
         self.load = load
         self.observers: list[Observer] = []
@@ -108,6 +114,7 @@ class Api:
         response: Message | bytes = b""
         try:
             weight = self.load.admit(size, draining=rpc.method.name == "Settle")
+            self._check_level(request)
             if principal is ANYONE:
                 response = await self._run(principal, rpc, request, [])
             else:
@@ -131,7 +138,9 @@ class Api:
         try:
             needs = [] if request is None else check_request(principal, rpc.rule, request)
             async with self._open_calls.hold(principal, needs) as call:
-                await rpc.handler(*requests, _CheckedStream(stream, rpc.rule, call))
+                await rpc.handler(
+                    *requests, _CheckedStream(stream, rpc.rule, call, self._check_level)
+                )
         except BaseException as error:
             code = _code_of(error)
             raise
@@ -140,6 +149,10 @@ class Api:
 
     def close(self) -> None:
         self._open_calls.close()
+
+    def _check_level(self, request: Message) -> None:
+        if self._shards.topology.level < LEVEL:
+            self._shards.require_level(level_of(request), "a field of this request")
 
     async def _run(
         self, principal: Principal, rpc: Rpc, request: Message, needs: list[Need]
@@ -178,7 +191,14 @@ class Api:
 
 
 class _CheckedStream:
-    def __init__(self, stream: Stream[Any], rule: Rule, call: OpenCall) -> None:
+    def __init__(
+        self,
+        stream: Stream[Any],
+        rule: Rule,
+        call: OpenCall,
+        check_level: Callable[[Message], None],
+    ) -> None:
+        self._check_level = check_level
         self._stream = stream
         self._rule = rule
         self._call = call
@@ -187,6 +207,8 @@ class _CheckedStream:
         request, call = await self._stream.read(), self._call
         if request is not None and call.principal is not ANYONE:
             call.needs = check_request(call.principal, self._rule, request)
+        if request is not None:
+            self._check_level(request)
         return request
 
     async def write(self, response: Message | bytes) -> None:

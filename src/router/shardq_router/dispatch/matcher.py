@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush, nsmallest
 from itertools import count
+from math import ceil
 from typing import NamedTuple
 
 from shardq.limits import MAX_BATCH, MAX_PRIORITY
@@ -47,15 +48,18 @@ class _Source:
     oldest: int
     shard: str
     tasks: int
+    # Of the tenants that have these tasks; 0 if none has a tenant.
+    weight: float = 0
+    demoted_share: float = 0
 
 
 @dataclass(slots=True)
 class _Demand:
     consumers: set[Consumer] = field(default_factory=set)
     sources: list[_Source] = field(default_factory=list)
-    demoted_share: float = 0
-    # Deliveries owed to demoted tasks.
+    # Deliveries owed to demoted tasks, and with tenants to each shard.
     credit: float = 0
+    shard_credit: dict[str, float] = field(default_factory=dict)
     served_at: int = 0
     # Every shard has had the chance to send its first hint.
     known: bool = False
@@ -115,10 +119,12 @@ class Matcher(Listener):
 
     def on_hints(self, shard: str, hints: Sequence[Hint]) -> None:
         for hint in hints:
-            if demand := self._demands.get(hint.queue):
-                demand.demoted_share = hint.demoted_share
+            if hint.queue in self._demands:
                 sources = [
-                    _Source(each.rank, each.oldest, shard, each.count) for each in hint.ready
+                    _Source(
+                        each.rank, each.oldest, shard, each.count, each.weight, hint.demoted_share
+                    )
+                    for each in hint.ready
                 ]
                 self._replace_sources(hint.queue, shard, sources)
         self.match_soon()
@@ -155,12 +161,14 @@ class Matcher(Listener):
             with_room = nsmallest(
                 _SHARED_AMONG, with_room, key=lambda each: (-each.room, each.served_at)
             )
-            source, tasks = _draw(demand, sum(min(each.room, MAX_BATCH) for each in with_room))
-            for consumer, share in _share(tasks, with_room):
-                orders[consumer].append(Order(source.shard, name, source.rank, share))
-                consumer.room -= share
-                consumer.orders_left -= 1
-                consumer.served_at = demand.served_at = next(self._turns)
+            room = sum(min(each.room, MAX_BATCH) for each in with_room)
+            for source, tasks in _draw(demand, room):
+                with_room.sort(key=lambda each: (-each.room, each.served_at))
+                for consumer, share in _share(tasks, with_room):
+                    orders[consumer].append(Order(source.shard, name, source.rank, share))
+                    consumer.room -= share
+                    consumer.orders_left -= 1
+                    consumer.served_at = demand.served_at = next(self._turns)
             if demand.sources:
                 heappush(line, self._place(name))
             else:
@@ -178,23 +186,47 @@ def _with_room(demand: _Demand) -> list[Consumer]:
     return [each for each in demand.consumers if each.room > 0 and each.orders_left > 0]
 
 
-def _draw(demand: _Demand, room: int) -> tuple[_Source, int]:
-    """Choose a source and a number of tasks, and deduct them until the shard's next hint."""
-    source, share = demand.sources[0], demand.demoted_share
-    demoted = next((each for each in demand.sources if each.rank >= _DEMOTED), None)
-    if demoted is None or demoted is source:
-        tasks = min(source.tasks, room)
-    elif share >= 1 or demand.credit > 0:
-        source = demoted
-        tasks = min(source.tasks, room, room if share >= 1 else max(int(demand.credit), 1))
-        demand.credit = max(demand.credit - tasks, -1)
+def _draw(demand: _Demand, room: int) -> list[tuple[_Source, int]]:
+    """Choose sources and numbers of tasks, and deduct them until the shards' next hints."""
+    fresh = _equals(demand, demand.sources[0])
+    first_demoted = next((each for each in demand.sources if each.rank >= _DEMOTED), None)
+    if first_demoted is None or first_demoted is fresh[0]:
+        drawn = _split(demand, fresh, room)
+    elif (share := first_demoted.demoted_share) >= 1 or demand.credit > 0:
+        most = room if share >= 1 else min(room, max(int(demand.credit), 1))
+        drawn = _split(demand, _equals(demand, first_demoted), most)
+        demand.credit = max(demand.credit - sum(tasks for _, tasks in drawn), -1)
     else:
-        tasks = min(source.tasks, max(int(room * (1 - share)), 1))
-        demand.credit += tasks * share / (1 - share)
-    source.tasks -= tasks
-    if source.tasks <= 0:
-        demand.sources.remove(source)
-    return source, tasks
+        drawn = _split(demand, fresh, max(int(room * (1 - share)), 1))
+        demand.credit += sum(tasks for _, tasks in drawn) * share / (1 - share)
+    for source, tasks in drawn:
+        source.tasks -= tasks
+        if source.tasks <= 0:
+            demand.sources.remove(source)
+    return drawn
+
+
+def _equals(demand: _Demand, best: _Source) -> list[_Source]:
+    """Without tenants the oldest tasks go first. With them, age must not favour one's backlog."""
+    same_rank = [each for each in demand.sources if each.rank == best.rank]
+    return same_rank if any(each.weight for each in same_rank) else [best]
+
+
+def _split(demand: _Demand, sources: list[_Source], room: int) -> list[tuple[_Source, int]]:
+    """Share the room among shards by their tenants' weights, carrying the fractions over."""
+    if len(sources) == 1:
+        return [(sources[0], min(sources[0].tasks, room))]
+    credit, total = demand.shard_credit, sum(each.weight or 1 for each in sources)
+    for source in sources:
+        credit[source.shard] = credit.get(source.shard, 0) + room * (source.weight or 1) / total
+    drawn: list[tuple[_Source, int]] = []
+    for source in sorted(sources, key=lambda each: -credit[each.shard]):
+        if tasks := min(max(ceil(credit[source.shard]), not drawn), source.tasks, room):
+            drawn.append((source, tasks))
+            room -= tasks
+        # A shard that has too few tasks is not owed the rest.
+        credit[source.shard] = max(min(credit[source.shard] - tasks, 1), -1)
+    return drawn
 
 
 def _share(tasks: int, consumers: list[Consumer]) -> list[tuple[Consumer, int]]:

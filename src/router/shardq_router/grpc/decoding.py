@@ -15,7 +15,7 @@ from shardq_cluster.values.time_fields import check_times
 M = TypeVar("M", bound=Message)
 
 # Mending these would name another task, so they become something that validation refuses.
-_NAMES = {"queue", "queues", "key", "group", "id", "resource", "name", "topic"}
+_NAMES = {"queue", "queues", "key", "group", "id", "resource", "name", "topic", "tenant"}
 
 _twins = descriptor_pool.DescriptorPool()
 

@@ -34,6 +34,7 @@ def check_filter(wanted: TaskFilter) -> None:
     validate.check_key(wanted.key_prefix, "filter.key_prefix")
     validate.check_key(wanted.key, "filter.key")
     validate.check_key(wanted.group, "filter.group")
+    validate.check_tenant(wanted.tenant, "filter.tenant")
     validate.check_headers(wanted.headers)
     validate.check_size(len(wanted.error_text.encode()), "filter.error_text", MAX_ERROR_BYTES)
     validate.check_time(wanted.start_time, "filter.start_time")

@@ -57,11 +57,11 @@ class Batch:
 
 
 class _BulkBatch(Batch):
-    """Ungrouped tasks that differ only in key and payload, so that the rest is checked once."""
+    """Ungrouped tasks that differ only in key, payload and tenant. The rest is checked once."""
 
     def __init__(self, bulk: BulkTasks, *, allow_partial: bool) -> None:
         super().__init__([], allow_partial=allow_partial)
-        self._shared_fields, keys, self._payloads = bulk
+        self._shared_fields, keys, self._payloads, self._tenants = bulk
         if not keys:
             self.generated = {index: _new_key() for index in range(len(self._payloads))}
             keys = [key.encode() for key in self.generated.values()]
@@ -72,8 +72,9 @@ class _BulkBatch(Batch):
         self.sizes = [len(key) + len(payload) + shared for key, payload in pairs]
         check_size(max(map(len, self._payloads)), "payload")
         check_size(max(map(len, keys)), "key", limits.MAX_KEY_BYTES)
-        if b"\0" in b"".join(keys):
-            raise Invalid("a key has a NUL")
+        check_size(max(map(len, self._tenants), default=0), "tenant", limits.MAX_TENANT_BYTES)
+        if b"\0" in b"".join([*keys, *self._tenants]):
+            raise Invalid("a key or a tenant has a NUL")
         self.identities = identities_of(self._shared_fields.queue, keys)
 
     def names(self) -> set[bytes]:
@@ -83,6 +84,8 @@ class _BulkBatch(Batch):
         request, payloads = Request(), self._payloads
         request.enqueue.tasks.append(self._shared_fields)
         request.enqueue.payloads.extend([payloads[index] for index in indexes])
+        if tenants := self._tenants:
+            request.enqueue.tenants.extend([tenants[index] for index in indexes])
         return request
 
 

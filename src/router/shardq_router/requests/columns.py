@@ -16,11 +16,13 @@ _BARE_COMPLETE = Settlement(complete=Complete()).SerializeToString()
 
 
 class BulkTasks(NamedTuple):
-    # What the tasks share: all but key and payload.
+    # What the tasks share: all but key, payload and tenant.
     shared_fields: NewTask
     # Empty if no task has one.
     keys: list[bytes]
     payloads: list[bytes]
+    # Empty if no task has one.
+    tenants: list[bytes]
 
 
 def bulk_tasks(request: api.EnqueueRequest | api.EnqueueStreamRequest) -> BulkTasks | None:
@@ -31,21 +33,26 @@ def bulk_tasks(request: api.EnqueueRequest | api.EnqueueStreamRequest) -> BulkTa
         return None
     columns = EnqueueColumns.FromString(request.SerializeToString()).tasks
     keys, payloads = columns.keys[:], columns.payloads[:] or [b""] * count
-    columns.ClearField("keys")
-    columns.ClearField("payloads")
+    tenants = columns.tenants[:]
+    for name in ("keys", "payloads", "tenants"):
+        columns.ClearField(name)
     shared = shared_fields.SerializeToString()
     # The queue comes first in each task, and so marks where the last one ended.
-    if not shared_fields.queue or len(keys) not in (0, count) or len(payloads) != count:
+    if (
+        not shared_fields.queue
+        or not {len(keys), len(tenants)} <= {0, count}
+        or len(payloads) != count
+    ):
         return None
     rest = columns.SerializeToString()
     identical = len(rest) == len(shared) * count and rest == shared * count
-    return BulkTasks(shared_fields, keys, payloads) if identical else None
+    return BulkTasks(shared_fields, keys, payloads, tenants) if identical else None
 
 
 def _shared_fields_of(task: NewTask) -> NewTask:
     shared_fields = NewTask()
     shared_fields.CopyFrom(task)
-    shared_fields.key, shared_fields.payload = "", b""
+    shared_fields.key, shared_fields.payload, shared_fields.tenant = "", b"", ""
     return shared_fields
 
 

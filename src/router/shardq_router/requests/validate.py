@@ -50,6 +50,10 @@ def check_key(text: str, field: str = "key", limit: int = limits.MAX_KEY_BYTES) 
         check_size(len(text.encode()), field, limit)
 
 
+def check_tenant(text: str, field: str = "tenant") -> None:
+    check_key(text, field, limits.MAX_TENANT_BYTES)
+
+
 def check_size(size: int, field: str, limit: int = limits.MAX_PAYLOAD_BYTES) -> None:
     if size > limit:
         unit = {1 << 20: " (1 MiB)", 2 << 20: " (2 MiB)", 16 << 10: " (16 KiB)"}.get(limit, "")
@@ -106,6 +110,8 @@ def check_options(task: NewTask, size: int) -> None:
         check_size(len(task.payload), "payload")
         check_headers(task.headers)
     check_when(task)
+    if task.tenant:
+        check_tenant(task.tenant)
     if not -limits.MAX_PRIORITY <= task.priority <= limits.MAX_PRIORITY:
         check_count(task.priority, "priority", -limits.MAX_PRIORITY, limits.MAX_PRIORITY)
     if not 0 <= task.on_conflict <= ON_CONFLICT_REPLACE:

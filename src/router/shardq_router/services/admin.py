@@ -15,9 +15,10 @@ from shardq_router.requests import validate
 from shardq_router.requests.clock import advance_clock
 from shardq_router.services.operations import OperationCalls
 from shardq_router.services.schedules import ScheduleCalls
+from shardq_router.services.tenants import TenantCalls
 
 
-class AdminService(OperationCalls, ScheduleCalls):
+class AdminService(OperationCalls, ScheduleCalls, TenantCalls):
     descriptor = api.DESCRIPTOR.services_by_name["AdminService"]
 
     def __init__(self, shards: ShardClient) -> None:

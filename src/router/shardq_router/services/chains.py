@@ -82,8 +82,12 @@ def _identity(named: Named) -> bytes:
 def _described(request: api.StartChainRequest) -> api.Chain:
     validate.check_count(len(request.steps), "the number of steps", 1, limits.MAX_CHAIN_STEPS)
     validate.check_headers(request.headers)
+    validate.check_tenant(request.tenant)
     chain = api.Chain(
-        id=request.id or secrets.token_hex(16), resource=request.resource, headers=request.headers
+        tenant=request.tenant,
+        id=request.id or secrets.token_hex(16),
+        resource=request.resource,
+        headers=request.headers,
     )
     if request.notify.ListFields():
         try:

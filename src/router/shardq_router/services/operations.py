@@ -11,8 +11,13 @@ from google.protobuf.empty_pb2 import Empty
 from shardq.v1 import admin_service_pb2 as api
 from shardq.v1 import task_pb2 as tasks
 from shardq_cluster.errors import Invalid, NotFound, Unreachable, quoted
-from shardq_cluster.format.identity import slot_for
-from shardq_cluster.format.records import OPERATIONS, home_of, operation_identity
+from shardq_cluster.format.records import (
+    OPERATION_ID_LENGTH,
+    OPERATIONS,
+    deletion_of,
+    home_of,
+    operation_identity,
+)
 from shardq_cluster.link.shard_client import PATIENCE_SECONDS, ShardClient
 from shardq_cluster.v1.link_pb2 import ListRecords, Request, SettingsList
 from shardq_cluster.v1.records_pb2 import OperationRecord, QueueSettings
@@ -20,8 +25,6 @@ from shardq_router.reports.paging import list_records
 from shardq_router.reports.queues import read_queue
 from shardq_router.reports.tasks import check_filter
 from shardq_router.requests import validate
-
-_ID_LENGTH = 20
 
 BulkRequest = api.RetryTasksRequest | api.CancelTasksRequest | api.DeleteTasksRequest
 
@@ -49,13 +52,7 @@ class OperationCalls:
         name = request.name
         validate.check_queue(name, "name")
         await read_queue(self._shards, name)
-        operation = await self._start(
-            api.Operation(
-                id=f"{slot_for(name):03x}{secrets.token_hex(_ID_LENGTH)}"[:_ID_LENGTH],
-                kind=api.OPERATION_KIND_DELETE_QUEUE,
-                filter=api.TaskFilter(queue=name),
-            )
-        )
+        operation = await self._start(deletion_of(name))
         with suppress(TimeoutError, Unreachable):
             async with asyncio.timeout(PATIENCE_SECONDS):
                 ended = await self._call(Request(subjects=_subjects(operation.id), wait=Empty()))
@@ -115,13 +112,13 @@ def _described(request: BulkRequest, kind: api.OperationKind.ValueType) -> api.O
     # The same request_id with another filter is another operation, and reveals nothing of this.
     repeatable = request.request_id.encode() or secrets.token_bytes()
     operation.id = sha256(operation.SerializeToString(deterministic=True) + repeatable).hexdigest()[
-        :_ID_LENGTH
+        :OPERATION_ID_LENGTH
     ]
     return operation
 
 
 def _subjects(operation_id: str) -> list[bytes]:
-    if not re.fullmatch(rf"[0-9a-f]{{{_ID_LENGTH}}}", operation_id):
+    if not re.fullmatch(rf"[0-9a-f]{{{OPERATION_ID_LENGTH}}}", operation_id):
         raise NotFound(f"there is no operation {quoted(operation_id)}")
     return [operation_identity(operation_id)]
 

@@ -108,6 +108,8 @@ class Queue(_message.Message):
     MAX_PENDING_FIELD_NUMBER: _builtins.int
     BREAKER_FIELD_NUMBER: _builtins.int
     TOPICS_FIELD_NUMBER: _builtins.int
+    PER_TENANT_FIELD_NUMBER: _builtins.int
+    IDLE_EXPIRY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """1 to 128 of A-Z a-z 0-9 _ . : -"""
     max_attempts: _builtins.int
@@ -174,6 +176,16 @@ class Queue(_message.Message):
         characters, dots included.
         """
 
+    @_builtins.property
+    def per_tenant(self) -> Global___TenantLimits:
+        """The limits of each tenant, where UpdateTenant has not overridden them. Needs level 2."""
+
+    @_builtins.property
+    def idle_expiry(self) -> _duration_pb2.Duration:
+        """The queue is deleted, with its tasks, once it has had no consumer for this long: at least 5 s.
+        The count starts again when its home shard restarts. Absent or 0: off. Needs level 2.
+        """
+
     def __init__(
         self,
         *,
@@ -195,10 +207,12 @@ class Queue(_message.Message):
         max_pending: _builtins.int | None = ...,
         breaker: Global___Breaker | None = ...,
         topics: _abc.Iterable[_builtins.str] | None = ...,
+        per_tenant: Global___TenantLimits | None = ...,
+        idle_expiry: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_demote_after_attempts", b"_demote_after_attempts", "_demoted_share", b"_demoted_share", "_hold_group_on_dead", b"_hold_group_on_dead", "_max_attempts", b"_max_attempts", "_max_leased", b"_max_leased", "_max_pending", b"_max_pending", "_paused", b"_paused", "_rate_limit", b"_rate_limit", "breaker", b"breaker", "burst", b"burst", "dead_retention", b"dead_retention", "demote_after_attempts", b"demote_after_attempts", "demote_after_lateness", b"demote_after_lateness", "demoted_share", b"demoted_share", "hold_group_on_dead", b"hold_group_on_dead", "lease", b"lease", "max_attempts", b"max_attempts", "max_backoff", b"max_backoff", "max_leased", b"max_leased", "max_pending", b"max_pending", "min_backoff", b"min_backoff", "paused", b"paused", "rate_limit", b"rate_limit", "retention", b"retention"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_demote_after_attempts", b"_demote_after_attempts", "_demoted_share", b"_demoted_share", "_hold_group_on_dead", b"_hold_group_on_dead", "_max_attempts", b"_max_attempts", "_max_leased", b"_max_leased", "_max_pending", b"_max_pending", "_paused", b"_paused", "_rate_limit", b"_rate_limit", "breaker", b"breaker", "burst", b"burst", "dead_retention", b"dead_retention", "demote_after_attempts", b"demote_after_attempts", "demote_after_lateness", b"demote_after_lateness", "demoted_share", b"demoted_share", "hold_group_on_dead", b"hold_group_on_dead", "idle_expiry", b"idle_expiry", "lease", b"lease", "max_attempts", b"max_attempts", "max_backoff", b"max_backoff", "max_leased", b"max_leased", "max_pending", b"max_pending", "min_backoff", b"min_backoff", "paused", b"paused", "per_tenant", b"per_tenant", "rate_limit", b"rate_limit", "retention", b"retention"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_demote_after_attempts", b"_demote_after_attempts", "_demoted_share", b"_demoted_share", "_hold_group_on_dead", b"_hold_group_on_dead", "_max_attempts", b"_max_attempts", "_max_leased", b"_max_leased", "_max_pending", b"_max_pending", "_paused", b"_paused", "_rate_limit", b"_rate_limit", "breaker", b"breaker", "burst", b"burst", "dead_retention", b"dead_retention", "demote_after_attempts", b"demote_after_attempts", "demote_after_lateness", b"demote_after_lateness", "demoted_share", b"demoted_share", "hold_group_on_dead", b"hold_group_on_dead", "lease", b"lease", "max_attempts", b"max_attempts", "max_backoff", b"max_backoff", "max_leased", b"max_leased", "max_pending", b"max_pending", "min_backoff", b"min_backoff", "name", b"name", "paused", b"paused", "rate_limit", b"rate_limit", "retention", b"retention", "topics", b"topics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_demote_after_attempts", b"_demote_after_attempts", "_demoted_share", b"_demoted_share", "_hold_group_on_dead", b"_hold_group_on_dead", "_max_attempts", b"_max_attempts", "_max_leased", b"_max_leased", "_max_pending", b"_max_pending", "_paused", b"_paused", "_rate_limit", b"_rate_limit", "breaker", b"breaker", "burst", b"burst", "dead_retention", b"dead_retention", "demote_after_attempts", b"demote_after_attempts", "demote_after_lateness", b"demote_after_lateness", "demoted_share", b"demoted_share", "hold_group_on_dead", b"hold_group_on_dead", "idle_expiry", b"idle_expiry", "lease", b"lease", "max_attempts", b"max_attempts", "max_backoff", b"max_backoff", "max_leased", b"max_leased", "max_pending", b"max_pending", "min_backoff", b"min_backoff", "name", b"name", "paused", b"paused", "per_tenant", b"per_tenant", "rate_limit", b"rate_limit", "retention", b"retention", "topics", b"topics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__burst: _TypeAlias = _typing.Literal["burst"]  # noqa: Y015
     _WhichOneofArgType__burst: _TypeAlias = _typing.Literal["_burst", b"_burst"]  # noqa: Y015
@@ -752,6 +766,7 @@ class TaskFilter(_message.Message):
     START_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """Empty: every queue."""
     state: _task_pb2.TaskState.ValueType
@@ -764,6 +779,8 @@ class TaskFilter(_message.Message):
     """Tasks whose last_error contains this."""
     key: _builtins.str
     """Exactly this key."""
+    tenant: _builtins.str
+    """Set to empty for tasks without a tenant. Needs level 2."""
     @_builtins.property
     def headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Tasks that have all these headers, with these values."""
@@ -788,14 +805,20 @@ class TaskFilter(_message.Message):
         start_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
         key: _builtins.str = ...,
+        tenant: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "end_time", b"end_time", "group", b"group", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_tenant", b"_tenant", "end_time", b"end_time", "group", b"group", "start_time", b"start_time", "tenant", b"tenant"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "end_time", b"end_time", "error_text", b"error_text", "group", b"group", "headers", b"headers", "key", b"key", "key_prefix", b"key_prefix", "queue", b"queue", "start_time", b"start_time", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_tenant", b"_tenant", "end_time", b"end_time", "error_text", b"error_text", "group", b"group", "headers", b"headers", "key", b"key", "key_prefix", b"key_prefix", "queue", b"queue", "start_time", b"start_time", "state", b"state", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__group: _TypeAlias = _typing.Literal["group"]  # noqa: Y015
     _WhichOneofArgType__group: _TypeAlias = _typing.Literal["_group", b"_group"]  # noqa: Y015
+    _WhichOneofReturnType__tenant: _TypeAlias = _typing.Literal["tenant"]  # noqa: Y015
+    _WhichOneofArgType__tenant: _TypeAlias = _typing.Literal["_tenant", b"_tenant"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__group) -> _WhichOneofReturnType__group | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tenant) -> _WhichOneofReturnType__tenant | None: ...
 
 Global___TaskFilter: _TypeAlias = TaskFilter  # noqa: Y015
 
@@ -1778,3 +1801,272 @@ class AdvanceClockResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AdvanceClockResponse: _TypeAlias = AdvanceClockResponse  # noqa: Y015
+
+@_typing.final
+class TenantLimits(_message.Message):
+    """What one tenant of a queue may have. The queue's own limits apply as well. Tasks without a
+    tenant count as one tenant of weight 1, which none of this binds.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    RATE_LIMIT_FIELD_NUMBER: _builtins.int
+    BURST_FIELD_NUMBER: _builtins.int
+    MAX_LEASED_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    weight: _builtins.float
+    """Within a priority, tenants that have due tasks share deliveries by weight: 0.01 to 1,000.
+    Default 1.
+    """
+    rate_limit: _builtins.float
+    """As Queue.rate_limit, for this tenant. Absent or 0: off."""
+    burst: _builtins.int
+    """As Queue.burst, for this tenant. Default 0."""
+    max_leased: _builtins.int
+    """As Queue.max_leased, for this tenant. Absent or 0: off."""
+    paused: _builtins.bool
+    """Accept its tasks but deliver none. Default false."""
+    def __init__(
+        self,
+        *,
+        weight: _builtins.float | None = ...,
+        rate_limit: _builtins.float | None = ...,
+        burst: _builtins.int | None = ...,
+        max_leased: _builtins.int | None = ...,
+        paused: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_max_leased", b"_max_leased", "_paused", b"_paused", "_rate_limit", b"_rate_limit", "_weight", b"_weight", "burst", b"burst", "max_leased", b"max_leased", "paused", b"paused", "rate_limit", b"rate_limit", "weight", b"weight"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_max_leased", b"_max_leased", "_paused", b"_paused", "_rate_limit", b"_rate_limit", "_weight", b"_weight", "burst", b"burst", "max_leased", b"max_leased", "paused", b"paused", "rate_limit", b"rate_limit", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__burst: _TypeAlias = _typing.Literal["burst"]  # noqa: Y015
+    _WhichOneofArgType__burst: _TypeAlias = _typing.Literal["_burst", b"_burst"]  # noqa: Y015
+    _WhichOneofReturnType__max_leased: _TypeAlias = _typing.Literal["max_leased"]  # noqa: Y015
+    _WhichOneofArgType__max_leased: _TypeAlias = _typing.Literal["_max_leased", b"_max_leased"]  # noqa: Y015
+    _WhichOneofReturnType__paused: _TypeAlias = _typing.Literal["paused"]  # noqa: Y015
+    _WhichOneofArgType__paused: _TypeAlias = _typing.Literal["_paused", b"_paused"]  # noqa: Y015
+    _WhichOneofReturnType__rate_limit: _TypeAlias = _typing.Literal["rate_limit"]  # noqa: Y015
+    _WhichOneofArgType__rate_limit: _TypeAlias = _typing.Literal["_rate_limit", b"_rate_limit"]  # noqa: Y015
+    _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
+    _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__burst) -> _WhichOneofReturnType__burst | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_leased) -> _WhichOneofReturnType__max_leased | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__paused) -> _WhichOneofReturnType__paused | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rate_limit) -> _WhichOneofReturnType__rate_limit | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
+
+Global___TenantLimits: _TypeAlias = TenantLimits  # noqa: Y015
+
+@_typing.final
+class UpdateTenantRequest(_message.Message):
+    """Limits to change for one tenant."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUE_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
+    UPDATE_MASK_FIELD_NUMBER: _builtins.int
+    queue: _builtins.str
+    """Required."""
+    tenant: _builtins.str
+    """Required."""
+    @_builtins.property
+    def limits(self) -> Global___TenantLimits:
+        """The new values."""
+
+    @_builtins.property
+    def update_mask(self) -> _field_mask_pb2.FieldMask:
+        """The fields to change; one that is named here but not set returns to the queue's per_tenant.
+        Absent: the fields that are set.
+        """
+
+    def __init__(
+        self,
+        *,
+        queue: _builtins.str = ...,
+        tenant: _builtins.str = ...,
+        limits: Global___TenantLimits | None = ...,
+        update_mask: _field_mask_pb2.FieldMask | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "update_mask", b"update_mask"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "queue", b"queue", "tenant", b"tenant", "update_mask", b"update_mask"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateTenantRequest: _TypeAlias = UpdateTenantRequest  # noqa: Y015
+
+@_typing.final
+class UpdateTenantResponse(_message.Message):
+    """The changed tenant."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LIMITS_FIELD_NUMBER: _builtins.int
+    OVERRIDES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def limits(self) -> Global___TenantLimits:
+        """All the limits that now apply to it."""
+
+    @_builtins.property
+    def overrides(self) -> Global___TenantLimits:
+        """Those of them that are its own."""
+
+    def __init__(
+        self,
+        *,
+        limits: Global___TenantLimits | None = ...,
+        overrides: Global___TenantLimits | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "overrides", b"overrides"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "overrides", b"overrides"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateTenantResponse: _TypeAlias = UpdateTenantResponse  # noqa: Y015
+
+@_typing.final
+class ListTenantsRequest(_message.Message):
+    """Asks for a page of a queue's tenants."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUE_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    queue: _builtins.str
+    """Required."""
+    page_size: _builtins.int
+    """Default 100; more than 1,000 means 1,000."""
+    page_token: _builtins.str
+    """From the previous response."""
+    tenant: _builtins.str
+    """Only this tenant, which is listed even if it has nothing. Empty: all."""
+    def __init__(
+        self,
+        *,
+        queue: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+        tenant: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListTenantsRequest: _TypeAlias = ListTenantsRequest  # noqa: Y015
+
+@_typing.final
+class ListTenantsResponse(_message.Message):
+    """A page of tenants."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    UNREACHABLE_SHARDS_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def tenants(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tenant]:
+        """By falling number of due tasks, then by name."""
+
+    @_builtins.property
+    def unreachable_shards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Shards whose tasks are missing from the counts."""
+
+    def __init__(
+        self,
+        *,
+        tenants: _abc.Iterable[Global___Tenant] | None = ...,
+        next_page_token: _builtins.str = ...,
+        unreachable_shards: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "tenants", b"tenants", "unreachable_shards", b"unreachable_shards"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListTenantsResponse: _TypeAlias = ListTenantsResponse  # noqa: Y015
+
+@_typing.final
+class Tenant(_message.Message):
+    """One tenant of a queue."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
+    OVERRIDES_FIELD_NUMBER: _builtins.int
+    PENDING_FIELD_NUMBER: _builtins.int
+    DUE_FIELD_NUMBER: _builtins.int
+    LEASED_FIELD_NUMBER: _builtins.int
+    PARKED_FIELD_NUMBER: _builtins.int
+    DEAD_FIELD_NUMBER: _builtins.int
+    OLDEST_DUE_AGE_FIELD_NUMBER: _builtins.int
+    BLOCKED_BY_FIELD_NUMBER: _builtins.int
+    COUNTS_ARE_LOWER_BOUNDS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """As in its tasks."""
+    pending: _builtins.int
+    """Waiting, whether due or not."""
+    due: _builtins.int
+    """Pending and past their due time."""
+    leased: _builtins.int
+    """Delivered and not yet settled."""
+    parked: _builtins.int
+    """Waiting for a signal."""
+    dead: _builtins.int
+    """Dead and still retained."""
+    counts_are_lower_bounds: _builtins.bool
+    """A shard stopped counting at 100,000, so the counts are lower bounds."""
+    @_builtins.property
+    def limits(self) -> Global___TenantLimits:
+        """All the limits that apply to it."""
+
+    @_builtins.property
+    def overrides(self) -> Global___TenantLimits:
+        """Those of them that are its own."""
+
+    @_builtins.property
+    def oldest_due_age(self) -> _duration_pb2.Duration:
+        """How overdue its oldest due task is. Absent if none is due."""
+
+    @_builtins.property
+    def blocked_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Its limits that hold deliveries back now: "paused", "rate_limit" or "max_leased"."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        limits: Global___TenantLimits | None = ...,
+        overrides: Global___TenantLimits | None = ...,
+        pending: _builtins.int = ...,
+        due: _builtins.int = ...,
+        leased: _builtins.int = ...,
+        parked: _builtins.int = ...,
+        dead: _builtins.int = ...,
+        oldest_due_age: _duration_pb2.Duration | None = ...,
+        blocked_by: _abc.Iterable[_builtins.str] | None = ...,
+        counts_are_lower_bounds: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "oldest_due_age", b"oldest_due_age", "overrides", b"overrides"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked_by", b"blocked_by", "counts_are_lower_bounds", b"counts_are_lower_bounds", "dead", b"dead", "due", b"due", "leased", b"leased", "limits", b"limits", "name", b"name", "oldest_due_age", b"oldest_due_age", "overrides", b"overrides", "parked", b"parked", "pending", b"pending"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Tenant: _TypeAlias = Tenant  # noqa: Y015

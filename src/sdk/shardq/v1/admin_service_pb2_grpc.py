@@ -113,6 +113,16 @@ class AdminServiceStub(object):
                 request_serializer=shardq_dot_v1_dot_admin__service__pb2.AdvanceClockRequest.SerializeToString,
                 response_deserializer=shardq_dot_v1_dot_admin__service__pb2.AdvanceClockResponse.FromString,
                 _registered_method=True)
+        self.UpdateTenant = channel.unary_unary(
+                '/shardq.v1.AdminService/UpdateTenant',
+                request_serializer=shardq_dot_v1_dot_admin__service__pb2.UpdateTenantRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_admin__service__pb2.UpdateTenantResponse.FromString,
+                _registered_method=True)
+        self.ListTenants = channel.unary_unary(
+                '/shardq.v1.AdminService/ListTenants',
+                request_serializer=shardq_dot_v1_dot_admin__service__pb2.ListTenantsRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_admin__service__pb2.ListTenantsResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer(object):
@@ -263,6 +273,21 @@ class AdminServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UpdateTenant(self, request, context):
+        """Overrides a queue's per_tenant for one tenant. It comes into force as UpdateQueue does.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTenants(self, request, context):
+        """Lists the tenants that have overrides, or tasks that are neither done nor cancelled, those
+        with the most due tasks first. Not a snapshot: a tenant may change its place between pages.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -360,6 +385,16 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.AdvanceClock,
                     request_deserializer=shardq_dot_v1_dot_admin__service__pb2.AdvanceClockRequest.FromString,
                     response_serializer=shardq_dot_v1_dot_admin__service__pb2.AdvanceClockResponse.SerializeToString,
+            ),
+            'UpdateTenant': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateTenant,
+                    request_deserializer=shardq_dot_v1_dot_admin__service__pb2.UpdateTenantRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_admin__service__pb2.UpdateTenantResponse.SerializeToString,
+            ),
+            'ListTenants': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTenants,
+                    request_deserializer=shardq_dot_v1_dot_admin__service__pb2.ListTenantsRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_admin__service__pb2.ListTenantsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -877,6 +912,60 @@ class AdminService(object):
             '/shardq.v1.AdminService/AdvanceClock',
             shardq_dot_v1_dot_admin__service__pb2.AdvanceClockRequest.SerializeToString,
             shardq_dot_v1_dot_admin__service__pb2.AdvanceClockResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateTenant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.AdminService/UpdateTenant',
+            shardq_dot_v1_dot_admin__service__pb2.UpdateTenantRequest.SerializeToString,
+            shardq_dot_v1_dot_admin__service__pb2.UpdateTenantResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTenants(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.AdminService/ListTenants',
+            shardq_dot_v1_dot_admin__service__pb2.ListTenantsRequest.SerializeToString,
+            shardq_dot_v1_dot_admin__service__pb2.ListTenantsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -90,6 +90,12 @@ class AdminServiceStub:
     such as time-outs, schedules, expiry, retention and forwarding. Not safe to repeat.
     FAILED_PRECONDITION except under `shardq dev --test-clock`.
     """
+    UpdateTenant: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.UpdateTenantRequest, _admin_service_pb2.UpdateTenantResponse]
+    """Overrides a queue's per_tenant for one tenant. It comes into force as UpdateQueue does."""
+    ListTenants: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListTenantsRequest, _admin_service_pb2.ListTenantsResponse]
+    """Lists the tenants that have overrides, or tasks that are neither done nor cancelled, those
+    with the most due tasks first. Not a snapshot: a tenant may change its place between pages.
+    """
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
@@ -152,6 +158,12 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """For tests: moves every shard's time forward, and answers once all that fell due has happened,
     such as time-outs, schedules, expiry, retention and forwarding. Not safe to repeat.
     FAILED_PRECONDITION except under `shardq dev --test-clock`.
+    """
+    UpdateTenant: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.UpdateTenantRequest, _admin_service_pb2.UpdateTenantResponse]  # type: ignore[assignment]
+    """Overrides a queue's per_tenant for one tenant. It comes into force as UpdateQueue does."""
+    ListTenants: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListTenantsRequest, _admin_service_pb2.ListTenantsResponse]  # type: ignore[assignment]
+    """Lists the tenants that have overrides, or tasks that are neither done nor cancelled, those
+    with the most due tasks first. Not a snapshot: a tenant may change its place between pages.
     """
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -326,6 +338,24 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         """For tests: moves every shard's time forward, and answers once all that fell due has happened,
         such as time-outs, schedules, expiry, retention and forwarding. Not safe to repeat.
         FAILED_PRECONDITION except under `shardq dev --test-clock`.
+        """
+
+    @_abc_1.abstractmethod
+    def UpdateTenant(
+        self,
+        request: _admin_service_pb2.UpdateTenantRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.UpdateTenantResponse, _abc.Awaitable[_admin_service_pb2.UpdateTenantResponse]]:
+        """Overrides a queue's per_tenant for one tenant. It comes into force as UpdateQueue does."""
+
+    @_abc_1.abstractmethod
+    def ListTenants(
+        self,
+        request: _admin_service_pb2.ListTenantsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.ListTenantsResponse, _abc.Awaitable[_admin_service_pb2.ListTenantsResponse]]:
+        """Lists the tenants that have overrides, or tasks that are neither done nor cancelled, those
+        with the most due tasks first. Not a snapshot: a tenant may change its place between pages.
         """
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

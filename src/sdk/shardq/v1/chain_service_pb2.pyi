@@ -169,6 +169,7 @@ class Chain(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     FINISH_TIME_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """As started, or generated."""
     resource: _builtins.str
@@ -177,6 +178,8 @@ class Chain(_message.Message):
     """Where it stands."""
     error: _builtins.str
     """Why it failed or was aborted."""
+    tenant: _builtins.str
+    """As started."""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]:
         """In order."""
@@ -209,10 +212,11 @@ class Chain(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         finish_time: _timestamp_pb2.Timestamp | None = ...,
         error: _builtins.str = ...,
+        tenant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "finish_time", b"finish_time", "notify", b"notify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "error", b"error", "finish_time", b"finish_time", "headers", b"headers", "id", b"id", "notify", b"notify", "resource", b"resource", "state", b"state", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "error", b"error", "finish_time", b"finish_time", "headers", b"headers", "id", b"id", "notify", b"notify", "resource", b"resource", "state", b"state", "steps", b"steps", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -327,12 +331,15 @@ class StartChainRequest(_message.Message):
     STEPS_FIELD_NUMBER: _builtins.int
     NOTIFY_FIELD_NUMBER: _builtins.int
     HEADERS_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Up to 512 bytes of any Unicode but NUL. An empty id gets a generated one, and such a call is
     not safe to repeat.
     """
     resource: _builtins.str
     """Optional; the same limits. Chains on one resource run one at a time, in order of arrival."""
+    tenant: _builtins.str
+    """The tenant of every step's task. Needs level 2."""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___NewStep]:
         """1 to 100."""
@@ -355,10 +362,11 @@ class StartChainRequest(_message.Message):
         steps: _abc.Iterable[Global___NewStep] | None = ...,
         notify: Global___TaskRef | None = ...,
         headers: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        tenant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["notify", b"notify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["headers", b"headers", "id", b"id", "notify", b"notify", "resource", b"resource", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["headers", b"headers", "id", b"id", "notify", b"notify", "resource", b"resource", "steps", b"steps", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -207,6 +207,7 @@ class NewTask(_message.Message):
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     MAX_ATTEMPTS_FIELD_NUMBER: _builtins.int
     ON_CONFLICT_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """Required: 1 to 128 of A-Z a-z 0-9 _ . : -. A queue exists from its first use."""
     key: _builtins.str
@@ -225,6 +226,10 @@ class NewTask(_message.Message):
     """Overrides the queue's max_attempts; 0 retries for ever."""
     on_conflict: Global___OnConflict.ValueType
     """What to do when the identity exists. Default: KEEP."""
+    tenant: _builtins.str
+    """Whose work this is: up to 128 bytes of any Unicode but NUL. Not part of the identity. Within a
+    priority, tenants share the queue's deliveries, and each can have limits. Needs level 2.
+    """
     @_builtins.property
     def headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Up to 16 KiB, names and values together."""
@@ -255,10 +260,11 @@ class NewTask(_message.Message):
         expire_time: _timestamp_pb2.Timestamp | None = ...,
         max_attempts: _builtins.int | None = ...,
         on_conflict: Global___OnConflict.ValueType = ...,
+        tenant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "delay", b"delay", "due_time", b"due_time", "expire_time", b"expire_time", "max_attempts", b"max_attempts", "when", b"when"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "delay", b"delay", "due_time", b"due_time", "expire_time", b"expire_time", "group", b"group", "headers", b"headers", "key", b"key", "max_attempts", b"max_attempts", "on_conflict", b"on_conflict", "payload", b"payload", "priority", b"priority", "queue", b"queue", "when", b"when"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "delay", b"delay", "due_time", b"due_time", "expire_time", b"expire_time", "group", b"group", "headers", b"headers", "key", b"key", "max_attempts", b"max_attempts", "on_conflict", b"on_conflict", "payload", b"payload", "priority", b"priority", "queue", b"queue", "tenant", b"tenant", "when", b"when"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_attempts: _TypeAlias = _typing.Literal["max_attempts"]  # noqa: Y015
     _WhichOneofArgType__max_attempts: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts"]  # noqa: Y015
@@ -345,6 +351,7 @@ class Task(_message.Message):
     WORKER_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     HISTORY_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """As enqueued."""
     key: _builtins.str
@@ -383,6 +390,8 @@ class Task(_message.Message):
     """While a lease is open: the `worker` that its consumer named. Not sent in deliveries."""
     progress: _builtins.bytes
     """While a lease is open: the latest Extend.progress of this attempt."""
+    tenant: _builtins.str
+    """As enqueued."""
     @_builtins.property
     def headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """As enqueued."""
@@ -456,10 +465,11 @@ class Task(_message.Message):
         worker: _builtins.str = ...,
         progress: _builtins.bytes = ...,
         history: _abc.Iterable[Global___Attempt] | None = ...,
+        tenant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "chain", b"chain", "create_time", b"create_time", "due_time", b"due_time", "expire_time", b"expire_time", "finish_time", b"finish_time", "lease_expire_time", b"lease_expire_time", "max_attempts", b"max_attempts", "signal", b"signal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "attempt", b"attempt", "chain", b"chain", "create_time", b"create_time", "dead_reason", b"dead_reason", "due_time", b"due_time", "expire_time", b"expire_time", "finish_time", b"finish_time", "group", b"group", "has_successor", b"has_successor", "headers", b"headers", "history", b"history", "id", b"id", "key", b"key", "last_error", b"last_error", "lease_expire_time", b"lease_expire_time", "lease_lapsed", b"lease_lapsed", "lease_token", b"lease_token", "max_attempts", b"max_attempts", "payload", b"payload", "priority", b"priority", "progress", b"progress", "queue", b"queue", "result", b"result", "result_headers", b"result_headers", "signal", b"signal", "state", b"state", "topic", b"topic", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "attempt", b"attempt", "chain", b"chain", "create_time", b"create_time", "dead_reason", b"dead_reason", "due_time", b"due_time", "expire_time", b"expire_time", "finish_time", b"finish_time", "group", b"group", "has_successor", b"has_successor", "headers", b"headers", "history", b"history", "id", b"id", "key", b"key", "last_error", b"last_error", "lease_expire_time", b"lease_expire_time", "lease_lapsed", b"lease_lapsed", "lease_token", b"lease_token", "max_attempts", b"max_attempts", "payload", b"payload", "priority", b"priority", "progress", b"progress", "queue", b"queue", "result", b"result", "result_headers", b"result_headers", "signal", b"signal", "state", b"state", "tenant", b"tenant", "topic", b"topic", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_attempts: _TypeAlias = _typing.Literal["max_attempts"]  # noqa: Y015
     _WhichOneofArgType__max_attempts: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts"]  # noqa: Y015

@@ -172,7 +172,9 @@ def _create_task(shard: Shard, chain: api.Chain, step: api.Step) -> None:
     step.task.CopyFrom(api.TaskRef(queue=step.queue, key=key, group=chain.resource or chain.id))
     step.state = tasks.TASK_STATE_PENDING
     step.start_time.CopyFrom(timestamp(shard.now))
-    task = tasks.NewTask(queue=step.queue, payload=step.payload, headers=chain.headers)
+    task = tasks.NewTask(
+        queue=step.queue, payload=step.payload, headers=chain.headers, tenant=chain.tenant
+    )
     if step.HasField("max_attempts"):
         task.max_attempts = step.max_attempts
     identity = identity_of(step.queue, step.task.group, key)

@@ -38,6 +38,8 @@ class Amounts:
 class Borrowing:
     def __init__(self, policy: Policy) -> None:
         self.breaker = BREAKER_PHASE_UNSPECIFIED
+        # Another shard wants more than it holds.
+        self.contested = False
         # Attempts that have ended since the last report.
         self.succeeded = self.failed = 0
         self._policy = policy
@@ -119,9 +121,18 @@ class Borrowing:
         return not self._policy.limits_leases or leased <= self._leases_in_ledger
 
     def need(
-        self, now: int, version: int, leased: int, pending: int, ready: int, *, early: bool = True
+        self,
+        now: int,
+        version: int,
+        leased: int,
+        pending: int,
+        ready: int,
+        *,
+        early: bool = True,
+        always: bool = False,
     ) -> Need | None:
-        """What to tell the home, giving up what is neither used nor usable. None if at rest.
+        """What to tell the home, giving up what is neither used nor usable. None if at rest,
+        unless `always`.
 
         With `early`, a single permit goes back before it is free, so that none of its next period
         is lost on the way to the shard whose turn it is.
@@ -149,7 +160,7 @@ class Borrowing:
         # Permits come free with time alone, and must then be returned.
         satisfied = self._held == used == wanted and not used.permits
         self._leases_in_ledger = min(self._leases_in_ledger, need.held.leases)
-        if satisfied and need == self._noted:
+        if satisfied and need == self._noted and not always:
             return None
         need.returned_busy_for = max(self._returned_busy_until - now, 0)
         if self._held.permits == used.permits == 1:
@@ -170,6 +181,41 @@ class Borrowing:
             # The breaker may have to open.
             or need.failed
         )
+
+    def is_news(self, need: Need) -> bool:
+        """As `is_urgent`, for a borrower whose home tells it when there is more to have."""
+        noted = self._noted
+        less = self.contested and _lacking(noted) - _lacking(need)
+        changed = need.settings_version != noted.settings_version or need.held != noted.held
+        return bool(changed or less or _lacking(need) - _lacking(noted) or need.burst_spent)
+
+    def has_asked_for_more(self) -> bool:
+        return bool(_lacking(self._noted))
+
+    def is_over_share(self) -> bool:
+        return self._held.leases > self._usable.leases
+
+    def is_starved(self, now: int, length: int) -> bool:
+        """Whether it has gone without a lease or a permit for so long since it last asked."""
+        policy, usable = self._policy, self._usable
+        lacks = (policy.max_leased and not usable.leases) or (policy.permits and not usable.permits)
+        return bool(lacks) and now - self._reported_at > length
+
+    def give_up_spare(self, leased: int) -> None:
+        self._usable = Amounts(
+            min(self._usable.leases, leased), min(self._usable.permits, self._pacer.permits_used)
+        )
+
+    def has_spare(self, now: int, leased: int, *, is_waiting: bool) -> bool:
+        """Whether it may hold something that should go back, or holds nothing at all."""
+        self._advance(now)
+        held, usable, used = self._held, self._usable, self._pacer.permits_used
+        if held.leases > max(usable.leases, leased) or held.permits > usable.permits:
+            return True
+        if is_waiting:
+            return held.burst > max(usable.burst, self._pacer.burst_used) or bool(self._burst_spent)
+        unused = held.leases > leased or held.permits > used
+        return (self.contested and unused) or held.burst > usable.burst or held == Amounts()
 
     def note_report(self, now: int) -> None:
         self._reported_at = now
@@ -195,6 +241,7 @@ class Borrowing:
             self._owed |= held < min(fair, getattr(need.wanted, kind))
         if now - self._heard_at > _DENIED_FOR:
             self._denied_since = 0
+        self.contested = loan.contested
         self.breaker, self._full, self._heard_at = loan.breaker, loan.full, now
 
     def _demand(self, leased: int, pending: int, ready: int) -> tuple[Amounts, Amounts]:

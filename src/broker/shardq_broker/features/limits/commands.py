@@ -2,9 +2,10 @@
 
 from shardq_broker.core.records import content_of, store_record
 from shardq_broker.features.limits.lending import Lender
+from shardq_broker.features.tenants.commands import lend_to_tenant
 from shardq_broker.loop.turn import Call, Turn
-from shardq_cluster.format.identity import names_of
-from shardq_cluster.v1.link_pb2 import Reply
+from shardq_cluster.format.records import subject_of_ledger
+from shardq_cluster.v1.link_pb2 import Loan, Reply
 from shardq_cluster.v1.records_pb2 import Ledger
 
 
@@ -19,21 +20,21 @@ async def lend(turn: Turn, call: Call) -> Reply:
     rows = [shard.work.rows[identity] for identity in call.subjects]
     await turn.load_bodies_regardless(filter(None, rows), payloads=True)
     for identity, row, need in zip(call.subjects, rows, borrow.needs, strict=True):
-        queue = shard.queues.get(names_of(identity)[2])
-        if (
-            not (queue and shard.slots.serves(identity))
-            or queue.settings.version != need.settings_version
-        ):
-            reply.loans.add()
-            continue
-        ledger = content_of(row, Ledger)
-        for name in set(ledger.accounts) - members:
-            del ledger.accounts[name]
-        queue.lender = queue.lender or Lender()
-        loan = queue.lender.lend(
-            ledger, queue.policy, borrow, need, serving, shard.now, early=call.caller.level >= 2
-        )
+        name, tenant = subject_of_ledger(identity)
+        queue, loan = shard.queues.get(name), Loan()
+        if queue and shard.slots.serves(identity):
+            ledger = content_of(row, Ledger)
+            for gone in set(ledger.accounts) - members:
+                del ledger.accounts[gone]
+            if tenant:
+                loan = lend_to_tenant(turn, queue, identity, ledger, borrow, need, serving)
+            elif queue.settings.version == need.settings_version:
+                queue.lender = queue.lender or Lender()
+                early = call.caller.level >= 2
+                loan = queue.lender.lend(
+                    ledger, queue.policy, borrow, need, serving, shard.now, early=early
+                )
+                if ledger != content_of(row, Ledger):
+                    store_record(shard, identity, ledger)
         reply.loans.append(loan)
-        if ledger != content_of(row, Ledger):
-            store_record(shard, identity, ledger)
     return reply

@@ -23,7 +23,13 @@ _LONG_PERIOD = 5 * SECOND
 class Lender:
     """Only the ledger matters for safety. What is kept here steers fairness, and may be lost."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, recalls: bool = False) -> None:
+        # Whether borrowers report only on a change or when recalled, and not ten times a second.
+        self._recalls = recalls
+        self._serving: Collection[str] = ()
+        self._told_contested: set[str] = set()
+        # The shards whose share has changed with the last report.
+        self.to_recall: set[str] = set()
         self._needs: dict[str, tuple[Need, int]] = {}
         self._active_at: dict[tuple[str, str], int] = {}
         self._outcomes = Outcomes()
@@ -43,6 +49,7 @@ class Lender:
         account = ledger.accounts[borrow.shard]
         if (borrow.term, borrow.sequence) <= (account.term, account.sequence):
             return Loan()
+        self._serving = serving
         spent = need.burst_spent + (account.held.burst if borrow.term > account.term else 0)
         self._repay_burst(ledger, policy, now, spent)
         busy_for = _take_back_permits(ledger, policy, borrow, need, now)
@@ -56,12 +63,16 @@ class Lender:
             for name, each in ledger.accounts.items()
             if each.settings_version == need.settings_version
         }
-        all_heard = {borrow.shard, *current} >= set(serving)
+        # A tenant's ledger does not wait so: most shards have nothing of that tenant to report.
+        all_heard = self._recalls or {borrow.shard, *current} >= set(serving)
         capacity = self._capacity(ledger, policy, now)
-        held = records.Shares()
+        held, shares = records.Shares(), {}
         for kind in KINDS:
             total, own = getattr(capacity, kind), getattr(need.held, kind)
-            fair = self._fair_shares(ledger, kind, total, now, policy.period)[borrow.shard]
+            if not (total or own):
+                continue
+            shares[kind] = self._fair_shares(ledger, kind, total, now, policy.period)
+            fair = shares[kind][borrow.shard]
             free = total - own - sum(getattr(each.held, kind) for each in others)
             extra = max(min(fair - own, free), 0) if all_heard else 0
             if kind == "permits" and busy_for and not early:
@@ -87,7 +98,45 @@ class Lender:
             account.held.CopyFrom(held)
             account.term, account.settings_version = stamp
             account.sequence = borrow.sequence
+        if self._recalls:
+            self._choose_recalls(ledger, borrow.shard, capacity, shares, loan)
         return loan
+
+    def is_idle(self) -> bool:
+        return not any(need.wanted.ListFields() for need, _ in self._needs.values())
+
+    def _choose_recalls(
+        self,
+        ledger: records.Ledger,
+        reporter: str,
+        capacity: Amounts,
+        shares: dict[str, dict[str, int]],
+        loan: Loan,
+    ) -> None:
+        held = {name: account.held for name, account in ledger.accounts.items()}
+        nothing, lacking, self.to_recall = records.Shares(), set(), set()
+        for kind, fair in shares.items():
+            free = getattr(capacity, kind) - sum(getattr(each, kind) for each in held.values())
+            for name, share in fair.items():
+                own, wanted = (
+                    getattr(held.get(name, nothing), kind),
+                    getattr(self._needs[name][0].wanted, kind),
+                )
+                if wanted > own and kind != "burst":
+                    lacking.add(name)
+                if free > 0 and own < min(share, wanted):
+                    self.to_recall.add(name)
+        for name, own_shares in held.items():
+            if name == reporter or not (own_shares.ListFields() and lacking - {name}):
+                continue
+            over = any(
+                getattr(own_shares, kind) > fair.get(name, 0) for kind, fair in shares.items()
+            )
+            if name not in self._told_contested or (over and reporter in lacking):
+                self.to_recall.add(name)
+        self.to_recall.discard(reporter)
+        loan.contested = bool(lacking - {reporter})
+        (self._told_contested.add if loan.contested else self._told_contested.discard)(reporter)
 
     def _capacity(self, ledger: records.Ledger, policy: Policy, now: int) -> Amounts:
         capacity = Amounts(
@@ -115,7 +164,11 @@ class Lender:
             ledger.burst_debt_at = now
 
     def _recent_needs(self, now: int) -> dict[str, Need]:
-        return {name: need for name, (need, at) in self._needs.items() if now - at < _SILENT_AFTER}
+        return {
+            name: need
+            for name, (need, at) in self._needs.items()
+            if now - at < _SILENT_AFTER or (self._recalls and name in self._serving)
+        }
 
     def _pending(self, ledger: records.Ledger, now: int) -> int:
         needs = self._recent_needs(now)
@@ -142,7 +195,14 @@ class Lender:
         ]
         silent = [each for name, each in ledger.accounts.items() if name not in needs]
         left = total - sum(getattr(each.held, kind) for each in silent) - sum(shares.values())
-        _spread(shares, dict.fromkeys(recently_active, _UNLIMITED), _spread(shares, wants, left))
+        if self._recalls and left >= sum(want > 0 for want in wants.values()):
+            # Each gets something, so the odd ones stay where they are.
+            holding = {name: getattr(each.held, kind) for name, each in ledger.accounts.items()}
+            wants = dict(sorted(wants.items(), key=lambda each: -holding.get(each[0], 0)))
+        spare = _spread(shares, wants, left)
+        # A recall takes time, so a part of the spare is kept for each shard that has yet to ask.
+        most = max(spare, 0) // max(len(self._serving), 1) if self._recalls else _UNLIMITED
+        _spread(shares, dict.fromkeys(recently_active, most), spare)
         return shares
 
 

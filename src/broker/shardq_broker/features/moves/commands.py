@@ -94,9 +94,11 @@ async def receive(turn: Turn, call: Call) -> Reply:
         case "own":
             if slots:
                 await _take_over(turn, slots, move.own)
-            # The source must count the leases until their limit's home has heard of them from us.
-            queues = turn.shard.queues.values()
-            return Reply(again=not all(each.limits.home_knows_of(each.leased) for each in queues))
+            for queue in turn.shard.queues.values():
+                if queue.has_tenants:
+                    queue.tenants.report_open_leases()
+                    turn.shard.work.hints_dirty.add(queue)
+            return Reply(again=not rules.homes_know_of_leases(turn.shard))
     return Reply()
 
 

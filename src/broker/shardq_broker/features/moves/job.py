@@ -64,7 +64,7 @@ class Mover:
 
     async def _adopt_claims(self, statuses: list[Status]) -> None:
         topology = self._peers.topology
-        claims = rules.claims_of_peers(self._table.shard, statuses, topology.owners)
+        claims = rules.claims_of_peers(self._table, statuses, topology.owners)
         if overtaken := self._table.overtaken_by(claims, topology.config.current.weights):
             if ours := [slot for slot in overtaken if slot.owner == self._table.shard]:
                 await hand_over(self._leader, self._peers, self._readers, ours)

@@ -45,16 +45,19 @@ def misplaced(table: SlotTable, weights: Mapping[str, float]) -> dict[str, list[
     return found
 
 
-def claims_of_peers(name: str, statuses: list[Status], owners: Sequence[str]) -> dict[int, Slot]:
+def claims_of_peers(
+    table: SlotTable, peers: list[Status], owners: Sequence[str]
+) -> dict[int, Slot]:
     """What other shards say that they own, where nobody has a later record."""
     # A shard that is giving slots away announces the epochs of its attempts. Recording one here
-    # would make us refuse that attempt's "begin".
+    # makes us refuse that attempt, which is worth it only if we wrongly own the slot.
     return {
         number: Slot(number, owner, epoch)
-        for status in statuses
-        if status.shard != name and not status.leaving_slots
+        for status in peers
+        if status.shard != table.shard
         for number, (owner, epoch) in enumerate(zip(status.owners, status.epochs, strict=True))
         if owner == status.shard == owners[number]
+        and (not status.leaving_slots or table.owned[number])
     }
 
 
@@ -113,11 +116,24 @@ def handover(shard: Shard, slots: Sequence[Slot]) -> Handover:
     )
 
 
+def homes_know_of_leases(shard: Shard) -> bool:
+    """The source must count moved leases until their limits' homes have heard of them from us."""
+    return all(
+        queue.limits.home_knows_of(queue.leased)
+        and (not queue.has_tenants or queue.tenants.homes_know_of_leases())
+        for queue in shard.queues.values()
+    )
+
+
 def drop_leases(shard: Shard, slots: Sequence[Slot]) -> None:
     """The leases go on at the slots' new owner, so no router is told that they ended."""
     for lease in _leases_in(shard, slots):
         lease.ended_tokens = None
-        shard.queues[lease.row.queue].limits.lease_moved_away()
+        queue = shard.queues[lease.row.queue]
+        queue.limits.lease_moved_away()
+        if lease.row.tenant and (account := queue.tenants.accounts.get(lease.row.tenant)):
+            account.limits.lease_moved_away()
+            queue.tenants.changed.add(account)
         shard.end_lease(lease)
 
 

@@ -7,7 +7,7 @@ from shardq.v1.admin_service_pb2 import Queue
 from shardq_broker.core.records import content_of, store_record
 from shardq_broker.loop.turn import Call, Turn
 from shardq_cluster.errors import NotNow
-from shardq_cluster.format.records import ledger_of
+from shardq_cluster.format.records import ledger_of, settings_name
 from shardq_cluster.v1.link_pb2 import Reply
 from shardq_cluster.v1.records_pb2 import Ledger, QueueSettings
 from shardq_cluster.values.queue_settings import updated
@@ -28,6 +28,9 @@ async def publish_settings(
     shard = turn.shard
     # The copy is ahead only if the home's database was restored from a backup.
     settings.version = max(after, shard.queue(settings.queue.name).settings.version) + 1
+    before = shard.queue(settings.queue.name).settings
+    is_deletion = settings.deleting or settings.deleted
+    settings.deleted_at_version = settings.version if is_deletion else before.deleted_at_version
     store_record(shard, home, settings)
     shard.configure(settings)
     if not settings.queue.HasField("breaker"):
@@ -68,14 +71,19 @@ async def install_all(turn: Turn, copies: Iterable[QueueSettings]) -> None:
 
 async def read(turn: Turn, call: Call) -> Reply:
     """Runs in a turn, so that no peer copies settings that then fail to commit."""
-    queues, deleted = turn.shard.queues, turn.shard.deleted_queues
-    names = [*(name for name, queue in queues.items() if queue.settings.version), *deleted]
-    after = call.request.read_settings.after
-    return Reply(
-        settings=[
-            queues[name].settings
-            if name in queues
-            else QueueSettings(queue=Queue(name=name), version=deleted[name], deleted=True)
-            for name in nsmallest(_SETTINGS_AT_ONCE, (name for name in names if name > after))
-        ]
-    )
+    shard, after = turn.shard, call.request.read_settings.after
+    found = [queue.settings for queue in shard.queues.values() if queue.settings.version]
+    found += [
+        overrides
+        for queue in shard.queues.values()
+        if queue.has_tenants
+        for overrides in queue.tenants.overrides.values()
+    ]
+    found += [
+        QueueSettings(queue=Queue(name=name), version=version, deleted=True)
+        for name, version in nsmallest(
+            _SETTINGS_AT_ONCE, (each for each in shard.deleted_queues.items() if each[0] > after)
+        )
+    ]
+    later = (settings for settings in found if settings_name(settings) > after)
+    return Reply(settings=nsmallest(_SETTINGS_AT_ONCE, later, key=settings_name))

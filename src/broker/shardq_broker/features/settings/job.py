@@ -5,6 +5,7 @@ from functools import partial
 from shardq_broker.features.settings.commands import install_all
 from shardq_broker.loop.leader import Leader
 from shardq_broker.loop.turn import Turn
+from shardq_cluster.format.records import settings_name
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import ReadSettings, Request
 
@@ -39,7 +40,7 @@ class SettingsSync:
             if not reply.settings:
                 return not (reply.again or reply.in_doubt)
             await self._leader.perform(partial(install_all, copies=reply.settings))
-            after = reply.settings[-1].queue.name
+            after = settings_name(reply.settings[-1])
 
 
 async def _trust_settings(turn: Turn) -> None:

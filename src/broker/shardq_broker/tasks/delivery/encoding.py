@@ -7,7 +7,6 @@ from operator import attrgetter
 from shardq.v1 import task_pb2 as api
 from shardq.v1.task_service_pb2 import SubscribeResponse
 from shardq_broker.core.leases import Lease
-from shardq_broker.core.rows import Row
 from shardq_broker.core.views import shared_fields
 
 
@@ -15,22 +14,28 @@ class _Heads(dict[int, bytes]):
     """By length, what precedes a field's bytes in protobuf's encoding."""
 
     def __init__(self, field: int) -> None:
-        self._tag = field << 3 | 2
+        self._tag = _varint(field << 3 | 2)
 
     def __missing__(self, length: int) -> bytes:
-        head, rest = [self._tag], length
-        while rest > 127:
-            head.append(rest & 127 | 128)
-            rest >>= 7
+        head = self._tag + _varint(length)
         if length < 4096:
-            self[length] = bytes([*head, rest])
-        return bytes([*head, rest])
+            self[length] = head
+        return head
+
+
+def _varint(number: int) -> bytes:
+    groups = []
+    while number > 127:
+        groups.append(number & 127 | 128)
+        number >>= 7
+    return bytes([*groups, number])
 
 
 _TASK = _Heads(SubscribeResponse.TASKS_FIELD_NUMBER)
 _KEY = _Heads(api.Task.KEY_FIELD_NUMBER)
 _GROUP = _Heads(api.Task.GROUP_FIELD_NUMBER)
 _PAYLOAD = _Heads(api.Task.PAYLOAD_FIELD_NUMBER)
+_TENANT = _Heads(api.Task.TENANT_FIELD_NUMBER)
 _ID = _Heads(api.Task.ID_FIELD_NUMBER)
 _TOKEN = _Heads(api.Task.LEASE_TOKEN_FIELD_NUMBER)
 _SHARED = attrgetter(
@@ -88,13 +93,9 @@ def serialize_deliveries(leases: list[Lease]) -> bytes:
                     number,
                     _TOKEN[len(token)],
                     token,
+                    _TENANT[len(row.tenant)] + row.tenant if row.tenant else b"",
                     shared,
                 )
             )
             tasks += _TASK[len(task)], task
     return b"".join(tasks)
-
-
-def delivery_sizes(rows: list[Row]) -> list[int]:
-    """No less than each task takes in a response. The token spells the identity out in hex."""
-    return [row.size + 3 * len(row.identity) + 160 for row in rows]

@@ -2,36 +2,45 @@
 
 from collections import Counter
 
-from shardq_broker.core.queues import HORIZON, QueueState
+from shardq_broker.core.queues import QueueState
 from shardq_broker.core.rows import END, ID_BITS
-from shardq_broker.core.windows import Window
+from shardq_broker.core.windows import HORIZON, Window
+from shardq_broker.features.tenants.loads import find_tenants
+from shardq_broker.features.tenants.rotation import Rotation
 from shardq_broker.loop.turn import Turn
 from shardq_broker.store import reads
-from shardq_broker.tasks.delivery.rules import sources_for
+from shardq_broker.tasks.delivery.rules import ranks_of, sources_for
 from shardq_cluster.v1.link_pb2 import Take
 
 _LEAST_ROWS = 128
 _MOST_ROWS = 10_000
 _FIRST_ROWS = 8
-_WINDOWS_AT_ONCE = 128
+_WINDOWS_AT_ONCE = 500
 
 
 async def refill_for(turn: Turn, takes: list[Take]) -> None:
     shard = turn.shard
     demand: Counter[Window] = Counter()
+    shared: Counter[tuple[Rotation, range]] = Counter()
     for take in takes:
-        if (queue := shard.queues.get(take.queue)) and queue.wanted:
-            for window, until in sources_for(shard, queue, take):
-                if not window.has_all_until(until):
-                    demand[window] += take.count
-    await _refill(
-        turn,
-        [
-            (window, min(max(2 * count, _LEAST_ROWS), _MOST_ROWS))
-            for window, count in demand.items()
-            if len(window.rows) < count
-        ],
-    )
+        if not ((queue := shard.queues.get(take.queue)) and queue.wanted):
+            continue
+        if rotation := queue.shared_rotation(shard.now):
+            shared[rotation, ranks_of(take)] += take.count
+            continue
+        for window, until in sources_for(shard, queue, take):
+            if not window.has_all_until(until):
+                demand[window] += take.count
+    wanted = {
+        window: min(max(2 * count, _LEAST_ROWS), _MOST_ROWS)
+        for window, count in demand.items()
+        if len(window.rows) < count
+    }
+    for (rotation, ranks), count in shared.items():
+        await find_tenants(turn, rotation)
+        wanted |= rotation.rows_to_read(ranks, min(count, _MOST_ROWS), shard.now)
+    await _refill(turn, [each for each in wanted.items() if not each[0].tenant])
+    await _refill(turn, [each for each in wanted.items() if each[0].tenant])
 
 
 async def read_lane_fronts(turn: Turn, queues: list[QueueState]) -> None:
@@ -40,6 +49,9 @@ async def read_lane_fronts(turn: Turn, queues: list[QueueState]) -> None:
         source for queue in queues if queue.wanted for source in queue.sources(turn.shard.now)
     ]
     await _refill(turn, [(window, _FIRST_ROWS) for _, window, _ in sources if not window.first()])
+    for queue in queues:
+        if queue.wanted and (rotation := queue.shared_rotation(turn.shard.now)):
+            await find_tenants(turn, rotation)
 
 
 async def _refill(turn: Turn, wanted: list[tuple[Window, int]]) -> None:

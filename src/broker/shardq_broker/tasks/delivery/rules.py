@@ -9,7 +9,7 @@ from shardq_broker.core.queues import QueueState
 from shardq_broker.core.rows import DEMOTED, ID_BITS, NEVER, DamagedRow, Row
 from shardq_broker.core.shard import Shard
 from shardq_broker.core.windows import Window
-from shardq_broker.tasks.delivery.encoding import delivery_sizes
+from shardq_broker.features.tenants.rotation import Ready
 from shardq_cluster.format.identity import NONCE_BYTES
 from shardq_cluster.format.times import SECOND
 from shardq_cluster.v1.link_pb2 import Hint, Take
@@ -40,25 +40,35 @@ def hint(shard: Shard, queue: QueueState) -> tuple[Hint, int]:
     allowed, look_again = allowance(shard, queue)
     if not allowed:
         return told, min(changes_at, look_again) if ready else changes_at
-    for rank, oldest, count in ready:
-        told.ready.add(rank=rank, oldest=oldest, count=min(count, allowed))
+    for rank, oldest, count, weight in ready:
+        told.ready.add(rank=rank, oldest=oldest, count=min(count, allowed), weight=weight)
+    if ready and ready[0][3]:
+        told.demoted_share *= _part_demoted(ready)
     return told, changes_at
 
 
+def _part_demoted(ready: list[Ready]) -> float:
+    """Demoted tasks get their share of what their own tenants are due, not of all deliveries."""
+    demoted = sum(weight for rank, _, _, weight in ready if rank >= DEMOTED)
+    others = sum(weight for rank, _, _, weight in ready if rank < DEMOTED)
+    return min(demoted / others, 1) if demoted and others else 1
+
+
 def ready_count(shard: Shard, queue: QueueState) -> int:
-    return sum(count for _, _, count in _ready(shard, queue)[0])
+    return sum(count for _, _, count, _ in _ready(shard, queue)[0])
 
 
 def _is_stopped(queue: QueueState) -> bool:
     return queue.policy.paused or not queue.wanted or bool(queue.settings.deleting)
 
 
-def _ready(shard: Shard, queue: QueueState) -> tuple[list[tuple[int, int, int]], int]:
-    """Rank, oldest time and count of each source with due rows, and when another will have some.
+def _ready(shard: Shard, queue: QueueState) -> tuple[list[Ready], int]:
+    """Each source that has due rows, and when another will have some.
 
     Rows that are not in memory may count as ready: the take that follows reads them.
     """
-    ready, changes_at = [], NEVER
+    ready: list[Ready] = []
+    changes_at = NEVER
     if _is_stopped(queue):
         return [], NEVER
     for rank, window, until in queue.sources(shard.now):
@@ -66,16 +76,21 @@ def _ready(shard: Shard, queue: QueueState) -> tuple[list[tuple[int, int, int]],
         if oldest > until:
             changes_at = min(changes_at, oldest + shard.now - until)
         elif window.has_all_until(until):
-            ready.append((rank, oldest, window.count_until(until)))
+            ready.append((rank, oldest, window.count_until(until), 0))
         else:
             at_most = max(queue.counts[window.lane] - queue.leased, len(window.rows), 1)
-            ready.append((rank, oldest, at_most))
+            ready.append((rank, oldest, at_most, 0))
+    if rotation := queue.shared_rotation(shard.now):
+        return rotation.ready(queue.pending(), shard.now), min(changes_at, rotation.next_wake())
     return ready, changes_at
 
 
+def ranks_of(take: Take) -> range:
+    return range(DEMOTED if take.rank >= DEMOTED else 0, take.rank + 1)
+
+
 def sources_for(shard: Shard, queue: QueueState, take: Take) -> list[tuple[Window, int]]:
-    best = DEMOTED if take.rank >= DEMOTED else 0
-    sources = [source for source in queue.sources(shard.now) if best <= source[0] <= take.rank]
+    sources = [source for source in queue.sources(shard.now) if source[0] in ranks_of(take)]
     sources.sort(key=lambda source: (source[0], source[1].first()))
     return [(window, until) for _, window, until in sources]
 
@@ -88,11 +103,13 @@ def pick(shard: Shard, queue: QueueState, take: Take) -> list[Row]:
     shard.work.hints_dirty.add(queue)
     if not wanted:
         return picked
+    if rotation := queue.shared_rotation(now):
+        return rotation.pick(ranks_of(take), wanted, take, now)
     for window, until in sources_for(shard, queue, take):
         front = window.rows[: min(window.count_until(until), wanted - len(picked))]
         # An expired row is left to its alarm.
         live = [row for row in front if not 0 < row.expire_at <= now]
-        totals = [0, *accumulate(delivery_sizes(live))]
+        totals = [0, *accumulate(map(Row.delivery_size, live))]
         fitting = max(bisect_right(totals, max_bytes) - 1, take.at_least_one and not picked)
         picked += live[:fitting]
         max_bytes -= totals[min(fitting, len(live))]
@@ -100,7 +117,7 @@ def pick(shard: Shard, queue: QueueState, take: Take) -> list[Row]:
         if queue.fresh:
             # The lane's other window may hold these rows too.
             for row in passed:
-                queue.leave(row)
+                queue.leave(row, now)
         if window.first() >> ID_BITS <= until:
             # This window still has due rows, which a lower rank must not overtake.
             break

@@ -9,6 +9,7 @@ from itertools import count
 from shardq.v1.task_pb2 import NewTask
 from shardq_broker.core.rows import (
     ID_BITS,
+    OF_TENANT,
     SLOT_BITS,
 )
 from shardq_broker.core.runs import due_time, new_run
@@ -16,9 +17,16 @@ from shardq_broker.core.shard import Shard
 
 
 def create_all(
-    shard: Shard, identities: Sequence[bytes], shared_fields: NewTask, payloads: Sequence[bytes]
+    shard: Shard,
+    identities: Sequence[bytes],
+    shared_fields: NewTask,
+    payloads: Sequence[bytes],
+    tenants: Sequence[bytes],
 ) -> bool:
-    """`enqueue`, for new and ungrouped tasks that differ only in key and payload."""
+    """`enqueue`, for new and ungrouped tasks that differ only in key, payload and tenant.
+
+    `tenants` is empty if the shared fields have the tenant of all.
+    """
     work = shard.work
     if (
         shared_fields.group
@@ -36,6 +44,10 @@ def create_all(
         row.identity, row.payload = identity, payload
         row.id = serial << SLOT_BITS | identity[0] << 8 | identity[1]
         row.size += len(payload)
+    if tenants:
+        template.lane += OF_TENANT
+        for row, tenant in zip(rows, tenants, strict=True):
+            row.tenant, row.lane = tenant, template.lane
     queue = shard.queues[template.queue]
     shard.last_serial += len(rows) - 1
     queue.totals.enqueued += len(rows) - 1

@@ -21,12 +21,14 @@ async def _enqueue_batch(turn: Turn, identities: Sequence[bytes], batch: Enqueue
     if not (payloads := batch.payloads[:]):
         return await enqueue_all(turn, identities, batch.tasks)
     [shared_fields] = batch.tasks
-    if create_all(turn.shard, identities, shared_fields, payloads):
+    if create_all(turn.shard, identities, shared_fields, payloads, tenants := batch.tenants[:]):
         return bytes([CREATED]) * len(identities)
     pairs = zip(identities, payloads, strict=True)
     tasks = [NewTask(key=names_of(identity)[2], payload=payload) for identity, payload in pairs]
     for task in tasks:
         task.MergeFrom(shared_fields)
+    for task, tenant in zip(tasks, tenants, strict=False):
+        task.tenant = tenant.decode()
     return await enqueue_all(turn, identities, tasks)
 
 

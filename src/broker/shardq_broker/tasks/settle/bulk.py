@@ -42,6 +42,9 @@ def complete_all(shard: Shard, tokens: list[bytes]) -> bool:
         same_lane = list(run)
         queue, end = shard.queues[name], start + len(same_lane)
         queue.leased -= len(same_lane)
+        if lane < 0:
+            for row in same_lane:
+                queue.tenants.end_lease(row.tenant)
         queue.counts[lane] -= len(same_lane)
         queue.totals.completed += len(same_lane)
         queue.limits.succeeded += len(same_lane)

@@ -51,6 +51,14 @@ GROUPS = {
         Setting("burst", "Burst", "count", "off"),
         Setting("max_leased", "Max leased", "count", "off"),
         Setting("max_pending", "Max pending", "count", "off"),
+        Setting("idle_expiry", "Delete the queue after no consumer for", "span", "off"),
+    ],
+    "Limits of each tenant": [
+        Setting("per_tenant.weight", "Weight", "number", "1"),
+        Setting("per_tenant.rate_limit", "Rate limit, a second", "number", "off"),
+        Setting("per_tenant.burst", "Burst", "count", "off"),
+        Setting("per_tenant.max_leased", "Max leased", "count", "off"),
+        Setting("per_tenant.paused", "Paused", "switch"),
     ],
     "Breaker (off when all are empty)": [
         Setting("breaker.failure_ratio", "Failure ratio, 0 to 1", "number"),

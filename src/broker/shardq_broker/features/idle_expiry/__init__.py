@@ -1,0 +1,1 @@
+"""Deleting queues that have had no consumer for their idle_expiry."""

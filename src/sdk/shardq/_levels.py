@@ -1,0 +1,41 @@
+"""Which level of the API a request needs.
+
+A node of a lower level would drop the request's newer fields in silence. So a client calls such
+a request under its level's method name, and a router refuses it until every broker has the level.
+"""
+
+from operator import attrgetter
+from typing import Any
+
+from google.protobuf.message import Message
+
+
+def level_of(request: Message) -> int:
+    return 2 if _is_new(request) else 1
+
+
+def _is_new(request: Any) -> bool:
+    match request.DESCRIPTOR.name:
+        case "EnqueueRequest" | "EnqueueStreamRequest" | "PublishRequest":
+            return any(map(attrgetter("tenant"), request.tasks))
+        case "SettleRequest" | "PullRequest":
+            return any(map(_is_new_settlement, request.settlements))
+        case "CallRequest":
+            return bool(request.task.tenant)
+        case "PutScheduleRequest":
+            return bool(request.schedule.task.tenant)
+        case "StartChainRequest":
+            return bool(request.tenant)
+        case "UpdateQueueRequest":
+            return bool(
+                request.queue.HasField("per_tenant") or request.queue.HasField("idle_expiry")
+            )
+        case "ListTasksRequest" | "SummarizeErrorsRequest":
+            return bool(request.filter.HasField("tenant"))
+        case "RetryTasksRequest" | "CancelTasksRequest" | "DeleteTasksRequest":
+            return bool(request.filter.HasField("tenant"))
+    return False
+
+
+def _is_new_settlement(settlement: Any) -> bool:
+    return any(map(attrgetter("tenant"), settlement.complete.follow_ups))
