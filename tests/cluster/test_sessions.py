@@ -2,43 +2,19 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import psycopg
 import pytest
 
 from shardq_broker.store.session import Database, fetch
 from tests.broker.features.moves.in_process import in_a_loop
+from tests.cluster.reloading import reloaded_with, replica_down
 from tests.support.cluster import free_address, run_shardq
 from tests.support.postgres import query
 from tests.support.stubs import fails_with
 from tests.support.waiting import eventually
 
 WAITING_FOR_REPLICA = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-
-
-@contextmanager
-def reloaded_with(postgres, setting, value):
-    def reload(statement):
-        query(postgres, statement)
-        query(postgres, "SELECT pg_reload_conf()")
-
-    [(before,)] = query(postgres, f"SHOW {setting}")
-    reload(f"ALTER SYSTEM SET {setting} = '{value}'")
-    try:
-        eventually(lambda: query(postgres, f"SHOW {setting}") == [(value,)])
-        yield
-    finally:
-        reload(f"ALTER SYSTEM RESET {setting}")
-        eventually(lambda: query(postgres, f"SHOW {setting}") == [(before,)])
-
-
-@contextmanager
-def replica_down(postgres):
-    """Every commit waits, once the checkpointer has read the setting."""
-    with reloaded_with(postgres, "synchronous_standby_names", "absent"):
-        query(postgres, "CHECKPOINT")
-        yield
 
 
 def cancel_the_commit(postgres):

@@ -2,6 +2,7 @@ import time
 
 import psycopg
 
+from tests.support.postgres import query
 from tests.support.stubs import fails_with, seconds
 from tests.support.waiting import eventually
 from tests.telemetry.scraping import Page, get, give_http
@@ -93,6 +94,14 @@ def test_an_open_transaction_shows_as_an_old_snapshot(watched, postgres):
         connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         connection.execute("SELECT 1")
         eventually(is_shown)
+
+
+def test_a_writer_in_another_database_holds_vacuum_back_too(watched, postgres, queue):
+    query(postgres, f"CREATE DATABASE {queue}")
+    with psycopg.connect(postgres.dsn, dbname=queue) as connection:
+        connection.execute("SELECT pg_current_xact_id()")
+        age = "shardq_postgres_oldest_snapshot_age_seconds"
+        eventually(lambda: (Page(watched.brokers["a"])(age) or 0) > 1)
 
 
 def test_a_takeover_a_move_and_a_bad_file_are_all_seen(make_cluster):

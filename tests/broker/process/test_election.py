@@ -94,6 +94,36 @@ async def test_a_migration_waits_for_the_lock(config, database, patient, caplog,
         assert await fetch(connection, VERSION) == [(known + 1, True)]
 
 
+@pytest.mark.slow
+@in_a_loop
+async def test_a_migration_gives_way_to_a_dump_and_is_not_taken_for_frozen(
+    config, database, caplog, monkeypatch
+):
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr(election, "_SILENCE_SECONDS", 1)
+    slow = "ALTER TABLE tasks ADD added integer; SELECT pg_sleep(3)"
+    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, slow])
+    stop = asyncio.Event()
+    async with await database.connect() as dump:
+        await fetch(dump, "BEGIN")
+        await fetch(dump, "SET application_name = pg_dump")
+        await fetch(dump, "LOCK tasks IN ACCESS SHARE MODE")
+        new_broker = asyncio.create_task(serve(config, "a", None, None, stop))
+        await logged(caplog, f"process {dump.info.backend_pid} (pg_dump) uses its tables")
+        async with await database.connect() as old_broker:
+            await election.win_lock(old_broker, database)
+            caplog.clear()
+            await logged(caplog, "Standing by")
+            await dump.close()
+    await logged(caplog, "while its schema is migrated")
+    async with await database.connect() as connection:
+        standby = asyncio.create_task(election.win_lock(connection, database))
+        await logged(caplog, "Serving 4096 slots")
+        assert "gone silent" not in caplog.text
+        stop.set()
+        await asyncio.gather(new_broker, standby)
+
+
 @in_a_loop
 async def test_a_failed_migration_changes_nothing_and_says_why(config, database, monkeypatch):
     known = len(schema.MIGRATIONS)

@@ -21,19 +21,21 @@ from shardq_broker.loop.watchers import Watchers
 from shardq_broker.metrics.events import TURN_PHASES
 from shardq_broker.store import reads, schema, timeline
 from shardq_broker.store.session import Connection, drop_connection, fetch, is_outage
+from shardq_broker.store.space import storage_problem
 from shardq_broker.store.writes import Writer
 from shardq_cluster.errors import Unreachable
 from shardq_cluster.format.times import SECOND
+from shardq_cluster.link.problem_kinds import STORAGE
 from shardq_cluster.link.shard_client import raise_error
 from shardq_cluster.telemetry.instruments import Stopwatch
 from shardq_cluster.v1.link_pb2 import Reply, Take
 
 T = TypeVar("T")
 
-_HEARTBEAT_SECONDS = 0.5
+HEARTBEAT_SECONDS = 0.5
 # A longer gap between writes means that we or Postgres were frozen, so workers could not settle.
 _OUTAGE_SECONDS = 2.5
-_STUCK_SECONDS = 30
+STUCK_SECONDS = 30
 
 
 class Leader:
@@ -141,7 +143,7 @@ class Leader:
                     timer.cancel()
                 else:
                     await asyncio.sleep(0)
-                watchdog = loop.call_later(_STUCK_SECONDS, drop_connection, self._connection)
+                watchdog = loop.call_later(STUCK_SECONDS, drop_connection, self._connection)
                 try:
                     await self.take_turn(self._next_commands())
                 finally:
@@ -185,6 +187,9 @@ class Leader:
             if isinstance(error, Exception) and not is_outage(error):
                 decision.fail(error)
                 raise TurnFailed from error
+            if problem := storage_problem(error):
+                # Before the answers, so that a router has the reason for them.
+                self.problems.report(STORAGE, problem)
             for command in commands:
                 command.respond(Reply(in_doubt=writing, again=not writing))
             raise
@@ -221,7 +226,7 @@ class Leader:
         work = self.shard.work
         changed = work.stored or work.leases or work.ended_nonces
         counted = work.settings_dirty or work.counts_dirty
-        beat = self.clock.monotonic() - self._written_at >= _HEARTBEAT_SECONDS
+        beat = self.clock.monotonic() - self._written_at >= HEARTBEAT_SECONDS
         return bool(changed or counted) or beat or turn.must_commit or turn.in_transaction
 
     def _idle_seconds(self) -> float:
@@ -229,5 +234,5 @@ class Leader:
             return 0
         due = [timer.due_at(self.shard) for timer in self._timers()]
         next_event = min([*due, self.watchers.next_change()])
-        until_beat = self._written_at + _HEARTBEAT_SECONDS - self.clock.monotonic()
+        until_beat = self._written_at + HEARTBEAT_SECONDS - self.clock.monotonic()
         return max(min((next_event - self.clock.now()) / SECOND, until_beat), 0)

@@ -1,7 +1,7 @@
 """What is wrong with this node, in sentences for operators."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from math import inf
 
 log = logging.getLogger(__name__)
@@ -11,21 +11,28 @@ class Problems:
     """At most one of each kind. A kind is a short word, which labels the problem's metric."""
 
     def __init__(self, monotonic: Callable[[], float]) -> None:
+        # Not called when a problem's time runs out.
+        self.on_change: Callable[[], None] = lambda: None
         self._monotonic = monotonic
         self._reported: dict[str, tuple[str, float]] = {}
 
     def report(self, kind: str, text: str, seconds: float = inf) -> None:
         """It lasts for so long, or until it is reported with an empty text."""
         if not text:
-            self._reported.pop(kind, None)
+            if self._reported.pop(kind, None):
+                self.on_change()
             return
-        if text != self.by_kind().get(kind):
-            log.warning("%s", text)
+        is_new = text != self.by_kind().get(kind)
         self._reported[kind] = text, self._monotonic() + seconds
+        if is_new:
+            log.warning("%s", text)
+            self.on_change()
 
-    def clear(self) -> None:
+    def clear(self, keep: Container[str] = ()) -> None:
         """Forget those that last until further notice, whose reporters ended with the term."""
-        self._reported = {kind: each for kind, each in self._reported.items() if each[1] < inf}
+        for kind, (_, until) in list(self._reported.items()):
+            if until == inf and kind not in keep:
+                self.report(kind, "")
 
     def by_kind(self) -> dict[str, str]:
         if not self._reported:

@@ -11,6 +11,7 @@ from shardq_broker.process.link_service import LinkService
 from shardq_broker.process.metrics import BrokerMetrics
 from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.errors import Refused
+from shardq_cluster.link.problem_kinds import OUTAGES
 from shardq_cluster.process.http_server import HttpServer
 from shardq_cluster.process.listening import listening_socket
 from shardq_cluster.process.tasks import Tasks
@@ -38,7 +39,7 @@ def start_http(
     async def healthz(request: Request) -> Response:
         if metrics.term:
             return PlainTextResponse("serving\n")
-        if service.cluster_id and not service.problem:
+        if service.cluster_id and not OUTAGES.keys() & service.problems():
             return PlainTextResponse("standing by\n")
         # The problem may name the database, so it is left to the log.
         return PlainTextResponse("not ready\n", 503)

@@ -24,8 +24,6 @@ _HELLO_BYTES = 4096
 class LinkService:
     def __init__(self, shard: str, topology: Topology, problems: Problems) -> None:
         self.cluster_id = ""
-        # Why this node cannot serve, for those who ask.
-        self.problem = ""
         self._problems = problems
         self._shard = shard
         self._topology = topology
@@ -36,6 +34,7 @@ class LinkService:
         self._closing = False
         self._link_tasks: set[asyncio.Task[Any]] = set()
         topology.config.listeners.append(self.announce)
+        problems.on_change = self.announce
 
     def serve(self, term: Term | None) -> None:
         self._term = term
@@ -54,12 +53,15 @@ class LinkService:
             await asyncio.wait(self._link_tasks, timeout=1)
 
     def announce(self) -> None:
-        """Send callers our status. Only between turns, so that it holds nothing uncommitted."""
+        """Send callers our status. In a turn only problems change: the rest is uncommitted."""
         term, config = self._term, self._topology.config
+        problems = self.problems()
         if term and term.leader.in_turn:
+            if list(problems.values()) != self._status.problems:
+                self._announced = None
+                self._send(self._status, problems)
             return
         shard = term.leader.shard if term else None
-        problems = [config.problem, self.problem, *self._problems.by_kind().values()]
         versions = shard and (
             shard.slots.version,
             shard.settings_digest,
@@ -77,12 +79,11 @@ class LinkService:
         if facts == self._announced:
             return
         self._announced = facts
-        status = self._status = Status(
+        status = Status(
             shard=self._shard,
             cluster_id=self.cluster_id,
             peers=self._peers(),
             placement_digest=placement_digest(config.current.weights),
-            problems=filter(None, problems),
             level=LEVEL,
         )
         if term and shard:
@@ -95,6 +96,16 @@ class LinkService:
                 shard.slots.in_phase(Phase.LEAVING, Phase.GIVEN, Phase.CLEARING)
             )
             status.arriving_slots = len(shard.slots.in_phase(Phase.ARRIVING))
+        self._send(status, problems)
+
+    def problems(self) -> dict[str, str]:
+        """By kind."""
+        refused, problems = self._topology.config.problem, self._problems.by_kind()
+        return {"file": refused, **problems} if refused else problems
+
+    def _send(self, status: Status, problems: dict[str, str]) -> None:
+        status.problems[:], status.problem_kinds[:] = problems.values(), problems
+        self._status = status
         for caller in self._callers:
             caller.status = status
             caller.sendable.set()

@@ -1,6 +1,6 @@
 """Gathers a broker's metrics, whether it serves or stands by."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from shardq_broker.core.slots import Phase
@@ -17,6 +17,7 @@ from shardq_cluster.telemetry.reporter import Reporter
 SERVING = Gauge("shardq.broker.serving", "", "1 while this node serves its shard.")
 TERMS = Counter("shardq.broker.terms", "{term}", "Times that this node has begun to serve.")
 PROBLEMS = Gauge("shardq.broker.problems", "{problem}", "Problems that the cluster's status names.")
+PROBLEM = Gauge("shardq.broker.problem", "", "1 while this node has a problem of the kind.", "kind")
 INBOX = Gauge("shardq.broker.inbox", "{command}", "Commands that wait for a turn.")
 WINDOWS = Gauge("shardq.broker.windows", "By", "Memory held by the due-time index.")
 MOVING = Gauge("shardq.slots.moving", "{slot}", "Slots in each phase of a move.", "phase")
@@ -32,7 +33,10 @@ TABLE_SIZE = Gauge("shardq.postgres.table_size", "By", "The table of tasks, with
 
 
 class BrokerMetrics:
-    def __init__(self, shard: str, topology: Topology) -> None:
+    def __init__(
+        self, shard: str, topology: Topology, problems: Callable[[], dict[str, str]]
+    ) -> None:
+        self._problems = problems
         self.reporter = Reporter("broker", topology, self._read, shard=shard)
         self.term: Term | None = None
         self._poller: StatsPoller | None = None
@@ -54,6 +58,8 @@ class BrokerMetrics:
     async def _read(self) -> list[Sample]:
         polled = await self._poller.latest() if self._poller else None
         samples = [SERVING.sample(int(self.term is not None))]
+        kinds = self._problems()
+        samples += [PROBLEMS.sample(len(kinds)), *(PROBLEM.sample(1, kind) for kind in kinds)]
         if self.term:
             self._queues.catch_up(self.term.leader.shard.queues)
             samples += _of_term(self.term)
@@ -67,7 +73,6 @@ class BrokerMetrics:
 
 def _of_term(term: Term) -> Iterator[Sample]:
     shard = term.leader.shard
-    yield PROBLEMS.sample(len(term.leader.problems.by_kind()))
     yield INBOX.sample(len(term.leader.inbox))
     yield WINDOWS.sample(shard.budget.used)
     for phase in Phase:

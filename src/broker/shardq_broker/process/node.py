@@ -3,25 +3,39 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from pathlib import Path
 
 import psycopg
 
 from shardq_broker.loop.faults import Faults, TurnFailed
-from shardq_broker.loop.leader import Leader
+from shardq_broker.loop.jobs import keep_running
+from shardq_broker.loop.leader import STUCK_SECONDS, Leader
 from shardq_broker.loop.problems import Problems
 from shardq_broker.process.bootstrap import join
 from shardq_broker.process.clock import system_clock
 from shardq_broker.process.election import win_lock
 from shardq_broker.process.link_service import LinkService
 from shardq_broker.process.metrics import BrokerMetrics
+from shardq_broker.process.monitor import Monitor
+from shardq_broker.process.rivals import Rivals
 from shardq_broker.process.term import Term
 from shardq_broker.store import lock, schema
-from shardq_broker.store.listings import new_readers
-from shardq_broker.store.session import Connection, Database, drop_connection, first_line
+from shardq_broker.store.listings import Readers, new_readers
+from shardq_broker.store.session import (
+    Connection,
+    Database,
+    Session,
+    drop_connection,
+    fetch,
+    first_line,
+    is_outage,
+)
+from shardq_broker.store.space import storage_problem, try_writing
 from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.errors import Refused
 from shardq_cluster.link.frames import accept
+from shardq_cluster.link.problem_kinds import COPY, FOUNDING, MIGRATION, OUTAGES, POSTGRES, STORAGE
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.link.topology import Topology
 from shardq_cluster.process.tasks import Tasks, wait_for_event
@@ -31,26 +45,43 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.2
 _DRAIN_SECONDS = 10
+# After a node has given up the lock on purpose, a standby has this long to take it.
+_YIELD_SECONDS = 1.0
+_PROBE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 8.0
+_MANY_TERMS = 5
+_RECENT_SECONDS = 60
+# A pool that cannot connect tries ever more rarely. After this long it starts afresh.
+_READERS_RETRY_SECONDS = 2
 
 
 class Node:
-    def __init__(self, name: str, topology: Topology) -> None:
+    def __init__(self, name: str, topology: Topology, tasks: Tasks) -> None:
         self.problems = Problems(time.monotonic)
         self.service = LinkService(name, topology, self.problems)
+        self.metrics = BrokerMetrics(name, topology, self.service.problems)
         self._faults = Faults(self.problems, time.monotonic)
         self._clock = system_clock()
-        self.metrics = BrokerMetrics(name, topology)
         self._topology = topology
+        self._tasks = tasks
         self._database = Database.of(topology.config.current, name)
-        self._connection: Connection | None = None
+        self._rivals = Rivals(name, topology)
+        self._monitor = Monitor(lambda: self._database, topology, self.problems)
+        self._connection: Session | None = None
+        self._readers: Readers | None = None
         self._term: Term | None = None
         self._stopping = False
         self._term_over = asyncio.Event()
+        # When our last terms ended.
+        self._endings: deque[float] = deque(maxlen=_MANY_TERMS)
+        topology.config.listeners.append(self._reload_database)
 
     async def run(self) -> None:
+        self._tasks.start("watch Postgres", self._monitor.keep_watching())
+        self._tasks.start("check Postgres", keep_running(self._monitor, self.problems))
         while not self._stopping:
+            pause = _YIELD_SECONDS
             try:
-                self._reload_database()
                 self._connection = await self._database.connect()
                 await self._stand_by_and_lead(self._connection)
             except psycopg.errors.InsufficientPrivilege as error:
@@ -58,12 +89,14 @@ class Node:
             except psycopg.Error as error:
                 if not isinstance(error, psycopg.OperationalError):
                     log.exception("A statement failed")
-                self._report_problem(f"Postgres is out of reach: {first_line(error)}")
+                self.problems.report(POSTGRES, f"Postgres is out of reach: {first_line(error)}")
+                pause = _RETRY_SECONDS
             finally:
-                self.problems.clear()
+                self._monitor.session = None
+                self.problems.clear(keep={*OUTAGES, "dsn"})
                 if self._connection:
                     await self._connection.close()
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(pause)
 
     async def drain(self) -> None:
         """Answer what has arrived, and give up the lock."""
@@ -75,67 +108,179 @@ class Node:
 
     def _reload_database(self) -> None:
         config, name = self._topology.config.current, self._database.shard
-        if name in config.weights:
-            try:
-                self._database = Database.of(config, name)
-            except Refused as refusal:
-                self._report_problem(str(refusal))
+        if name not in config.weights:
+            return
+        try:
+            self._database = Database.of(config, name)
+        except Refused as refusal:
+            self.problems.report("dsn", f"{refusal} The last good one stays in force.")
+            return
+        self.problems.report("dsn", "")
+        self._monitor.check_soon()
+        if self._readers:
+            self._readers.conninfo = self._database.dsn
 
-    def _report_problem(self, problem: str) -> None:
-        if problem and problem != self.service.problem:
-            log.warning("%s", problem)
-        self.service.problem = problem
-        self.service.announce()
+    def _end_outage(self, *kinds: str) -> None:
+        for kind in kinds or OUTAGES:
+            self.problems.report(kind, "")
 
-    async def _stand_by_and_lead(self, connection: Connection) -> None:
+    async def _stand_by_and_lead(self, connection: Session) -> None:
+        """Returns if this node must leave the lock to others."""
+        database = self._database
+        await self._join(connection)
+        self._monitor.session = connection
+        if await schema.is_marked_as_copy(connection):
+            return self._report_copy()
+        self._end_outage(COPY)
+        if not await lock.try_lock(connection, database):
+            self._end_outage()
+            await win_lock(connection, database)
+        # The schema may have been upgraded, or marked, while we stood by.
+        await schema.read_membership(connection, database)
+        if await schema.is_marked_as_copy(connection):
+            return self._report_copy()
+        rival = await self._rivals.before_term()
+        if not rival and await self._migrate(connection):
+            rival = await self._keep_leading(connection)
+        if rival:
+            log.error("The node at %s serves this shard from another database", rival)
+            await schema.mark_as_copy(connection)
+            self._report_copy()
+
+    async def _join(self, connection: Connection) -> None:
         database, topology = self._database, self._topology
         while not (cluster_id := await join(connection, database, topology)):
-            self._report_problem(
-                "The cluster is not founded: run `shardq init`, or start its other shards."
+            self._end_outage(POSTGRES)
+            self.problems.report(
+                FOUNDING,
+                "The cluster is not founded: run `shardq init`, or start its other shards.",
             )
             await asyncio.sleep(_RETRY_SECONDS)
         if self.service.cluster_id not in ("", cluster_id):
             raise Refused(f"The database of shard {database.shard} is now another cluster's.")
         self.service.cluster_id = cluster_id
         topology.belong_to(cluster_id)
-        self._report_problem("")
-        await win_lock(connection, database)
-        # The schema may have been upgraded while we stood by.
-        await schema.read_membership(connection, database)
-        await schema.migrate(connection)
+        self._end_outage(POSTGRES, FOUNDING)
+        self.service.announce()
+
+    def _report_copy(self) -> None:
+        self.problems.report(
+            COPY,
+            "Its database is a copy: another node was serving the shard from another one. Correct "
+            "this node's postgres setting. To serve from the copy instead, stop the shard's other "
+            f'brokers, and run in it: DROP TABLE "{self._database.schema}".{schema.COPY_MARK}',
+        )
+
+    async def _migrate(self, connection: Connection) -> bool:
+        """False if the tables are in use. Then a node of the older version may serve on."""
+        if not await schema.needs_migration(connection):
+            return True
+        if MIGRATION not in self.problems.by_kind():
+            self.problems.report(MIGRATION, "The shard is down while its schema is migrated.")
+        try:
+            await schema.migrate(connection)
+        except psycopg.errors.LockNotAvailable:
+            holders = ", ".join(await schema.lock_holders(connection, self._database))
+            self.problems.report(
+                MIGRATION,
+                f"The schema cannot be migrated while {holders or 'another session'} uses its "
+                "tables. End that session, or run the older version until it has finished.",
+            )
+            return False
+        self._end_outage(MIGRATION)
+        return True
+
+    async def _keep_leading(self, connection: Connection) -> str:
+        """Term after term. We keep the lock, since a standby would only meet the same faults.
+
+        Returns the address of a rival, or nothing when the node stops.
+        """
+        pause = 0.0
         while not self._stopping:
+            began = time.monotonic()
             try:
-                await self._lead(connection)
-            except psycopg.Error:
-                raise
+                if rival := await self._lead(connection):
+                    return rival
+            except psycopg.Error as error:
+                if not storage_problem(error):
+                    raise
+                # The room that a probe finds may not be enough for the work.
+                again = time.monotonic() - began < _RECENT_SECONDS
+                pause = min(again * 2 * pause + _PROBE_SECONDS, _LONGEST_PAUSE_SECONDS)
+                await self._wait_for_room(connection, error, pause)
             except Exception as error:
-                # We keep the lock: a standby would only meet the same fault.
                 if not isinstance(error, TurnFailed):
                     self._faults.note(error, "the term")
                     await asyncio.sleep(_RETRY_SECONDS)
-                self.service.announce()
                 await connection.rollback()
+        return ""
 
-    async def _lead(self, connection: Connection) -> None:
-        database = self._database
-        number = await lock.begin_term(connection)
-        leader = await Leader.recover(connection, database.shard, self._clock, faults=self._faults)
-        async with new_readers(database, number) as readers:
+    async def _wait_for_room(
+        self, connection: Connection, error: psycopg.Error, pause: float
+    ) -> None:
+        self.problems.report(STORAGE, storage_problem(error))
+        if connection.closed:
+            raise error
+        probe_at = time.monotonic() + pause
+        while not self._stopping:
+            await connection.rollback()
+            await asyncio.sleep(_PROBE_SECONDS)
+            try:
+                if time.monotonic() >= probe_at:
+                    return await try_writing(connection)
+                # A sign of life for standbys.
+                await fetch(connection, "SELECT 1")
+            except psycopg.Error as failure:
+                if connection.closed or not storage_problem(failure):
+                    raise
+
+    async def _lead(self, connection: Connection) -> str:
+        """One term. Returns the address of the rival that ended it, if one did."""
+        watchdog = asyncio.get_running_loop().call_later(STUCK_SECONDS, drop_connection, connection)
+        try:
+            number = await lock.begin_term(connection)
+        finally:
+            watchdog.cancel()
+        shard = self._database.shard
+        leader = await Leader.recover(connection, shard, self._clock, faults=self._faults)
+        async with new_readers(self._database, number) as readers:
+            readers.reconnect_timeout = _READERS_RETRY_SECONDS
             term = Term(number, leader, ShardClient(self._topology), readers)
             self.problems.report("fsync", " ".join(await lock.durability_problems(connection)))
             log.info("Serving %d slots in term %d", sum(leader.shard.slots.owned), number)
             self._term_over.clear()
-            self._term = term
+            self._term, self._readers, self._monitor.leading = term, readers, True
+            self._end_outage()
+            self._monitor.check_soon()
             self.service.serve(term)
+            rival = self._tasks.start("watch for rivals", self._rivals.during_term(number))
+            rival.add_done_callback(lambda _: leader.close())
             try:
                 with self.metrics.during(term, readers):
                     await term.run()
+                return rival.result() if rival.done() and not self._stopping else ""
+            except Exception as error:
+                self._note_ending(error)
+                raise
             finally:
-                self._term = None
+                rival.cancel()
+                self._term, self._readers, self._monitor.leading = None, None, False
                 self.service.serve(None)
                 if self._stopping:
                     await connection.close()
                 self._term_over.set()
+
+    def _note_ending(self, error: Exception) -> None:
+        self._endings.append(now := time.monotonic())
+        if len(self._endings) == _MANY_TERMS and now - self._endings[0] < _RECENT_SECONDS:
+            # Only Postgres's own message is sure to hold none of a task's data.
+            cause = first_line(error) if is_outage(error) else "an unexpected error"
+            self.problems.report(
+                "terms",
+                f"Its terms keep ending, {_MANY_TERMS} within {_RECENT_SECONDS} s. "
+                f"The last ended with: {cause}",
+                _RECENT_SECONDS,
+            )
 
 
 async def serve(
@@ -150,7 +295,7 @@ async def serve(
     if is_beyond_loopback(address) and not config.credentials.node_secrets:
         refuse_unless_allowed(config.current, address, "Set access.node_secrets")
     async with Tasks() as tasks:
-        node = Node(shard, Topology(config, tasks, router=False))
+        node = Node(shard, Topology(config, tasks, router=False), tasks)
         server = await accept(address, config, node.service.serve_link)
         log.info("Listening on %s", address)
         try:

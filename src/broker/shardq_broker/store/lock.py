@@ -5,6 +5,11 @@ from hashlib import sha256
 
 from shardq_broker.store.session import Connection, Database, fetch
 
+_HOLDER = """pg_locks AS lock JOIN pg_stat_activity AS holder USING (pid)
+    WHERE lock.locktype = 'advisory' AND lock.granted AND lock.objsubid = 1
+        AND (lock.classid::bigint << 32 | lock.objid::bigint) = $1::bigint
+        AND holder.datname = current_database() AND lock.database = holder.datid"""
+
 
 def _key(database: Database) -> int:
     return int.from_bytes(sha256(database.schema.encode()).digest()[:7])
@@ -21,15 +26,29 @@ async def read_heartbeat(connection: Connection, database: Database) -> tuple[ob
     it, as in a slow commit: a takeover would only meet the same delay."""
     rows = await fetch(
         connection,
-        """SELECT holder.pid, holder.query_start, (SELECT max(number) FROM journal)
-        FROM pg_locks AS lock JOIN pg_stat_activity AS holder USING (pid)
-        WHERE lock.locktype = 'advisory' AND lock.granted AND lock.objsubid = 1
-            AND (lock.classid::bigint << 32 | lock.objid::bigint) = $1::bigint
-            AND holder.datname = current_database() AND lock.database = holder.datid
-            AND holder.wait_event_type = 'Client'""",
+        f"""SELECT holder.pid, holder.query_start, (SELECT max(number) FROM journal)
+        FROM {_HOLDER} AND holder.wait_event_type = 'Client'""",
         _key(database),
     )
     return rows[0] if rows else None
+
+
+async def holder_wait(connection: Connection, database: Database, seconds: float) -> str:
+    """What the holder waits for, if its statement is older than this and the cause is known."""
+    rows = await fetch(
+        connection,
+        f"""SELECT holder.wait_event = 'SyncRep', pg_blocking_pids(holder.pid)
+        FROM {_HOLDER} AND holder.state = 'active'
+            AND extract(epoch FROM now() - holder.query_start) > $2::float8""",
+        _key(database),
+        float(seconds),
+    )
+    for replica, blockers in rows:
+        if replica:
+            return "a synchronous replica to confirm a commit"
+        if blockers:
+            return f"a lock that Postgres's process {blockers[0]} holds or has asked for"
+    return ""
 
 
 async def evict(connection: Connection, process: object) -> None:

@@ -18,6 +18,12 @@ MIGRATIONS = [
 ]
 
 
+# The shard is down while its migration waits, and everyone else queues behind it.
+_LOCK_TIMEOUT = "2s"
+# It exists only in a database that must not serve. An operator drops it.
+COPY_MARK = "is_a_copy"
+
+
 class Membership(NamedTuple):
     cluster_id: str
     active: bool
@@ -75,11 +81,39 @@ async def activate(connection: Connection) -> None:
     await fetch(connection, "UPDATE shard SET active = true WHERE NOT active")
 
 
+async def mark_as_copy(connection: Connection) -> None:
+    await fetch(connection, f"CREATE TABLE IF NOT EXISTS {COPY_MARK} ()")
+
+
+async def is_marked_as_copy(connection: Connection) -> bool:
+    return await fetch(connection, "SELECT to_regclass($1) IS NOT NULL", COPY_MARK) == [(True,)]
+
+
+async def needs_migration(connection: Connection) -> bool:
+    [(version,)] = await fetch(connection, "SELECT schema_version FROM shard")
+    return bool(version < len(MIGRATIONS))
+
+
+async def lock_holders(connection: Connection, database: Database) -> list[str]:
+    """The other sessions that have a lock on one of the shard's tables, oldest first."""
+    rows = await fetch(
+        connection,
+        """SELECT pid, application_name FROM pg_stat_activity
+        WHERE pid <> pg_backend_pid() AND datname = current_database() AND pid IN (
+            SELECT pid FROM pg_locks JOIN pg_class ON pg_class.oid = relation
+            WHERE granted AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1)
+        ) ORDER BY xact_start NULLS FIRST LIMIT 3""",
+        database.schema,
+    )
+    return [f"process {pid} ({name or 'unnamed'})" for pid, name in rows]
+
+
 async def migrate(connection: Connection) -> None:
-    """Only under the shard's lock."""
+    """Only under the shard's lock. Raises LockNotAvailable if a table is in use, as by a dump."""
     async with connection.transaction():
         [(version,)] = await fetch(connection, "SELECT schema_version FROM shard")
         if version < len(MIGRATIONS):
+            await fetch(connection, "SELECT set_config('lock_timeout', $1, true)", _LOCK_TIMEOUT)
             try:
                 await _apply(connection, MIGRATIONS[version:])
             except (psycopg.ProgrammingError, psycopg.IntegrityError, psycopg.DataError) as error:

@@ -40,7 +40,9 @@ def cluster(session: Session, wait: bool, timeout: timedelta | None) -> None:
 
 def print_report(report: GetClusterResponse) -> None:
     left = _slots_to_move(report)
-    if report.balanced:
+    if report.balanced and report.problems:
+        say(f"Cluster {report.name} has {counted(len(report.problems), 'problem')}.")
+    elif report.balanced:
         say(f"Cluster {report.name} is balanced.")
     elif left:
         placed = sum(shard.wanted_slots for shard in report.shards) - left

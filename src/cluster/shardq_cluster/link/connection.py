@@ -54,6 +54,8 @@ class Link:
         self.status: NodeStatus | None = None
         self.stalled = False
         self.refusal = ""
+        # The node has answered, or an attempt to reach it has ended.
+        self.tried = False
         self._config = config
         self._hello = hello
         self._on_change = on_change
@@ -101,7 +103,7 @@ class Link:
             try:
                 await self._run_connection()
             finally:
-                was_up, self.status = self.status, None
+                was_up, self.status, self.tried = self.status, None, True
                 if was_up:
                     self._on_change(self)
                 self.fail_requests()
@@ -142,7 +144,7 @@ class Link:
             if frame.HasField("status"):
                 self.status = NodeStatus()
                 self.status.CopyFrom(frame.status)
-            self.stalled, self.refusal = False, ""
+            self.stalled, self.refusal, self.tried = False, "", True
             self._on_change(self)
         self._on_frame(self, frame)
 

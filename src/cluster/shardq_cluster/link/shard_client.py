@@ -9,6 +9,7 @@ from typing import NamedTuple
 from shardq_cluster.errors import ApiError, NotNow, Unreachable
 from shardq_cluster.format.identity import slot_of
 from shardq_cluster.link.outcomes import AGAIN, UNREACHABLE
+from shardq_cluster.link.problem_kinds import OUTAGES, STORAGE
 from shardq_cluster.link.topology import Topology
 from shardq_cluster.v1.link_pb2 import Reply, Request
 
@@ -172,7 +173,21 @@ class ShardClient:
         shard = self.topology.owners[slot_of(subject)]
         if not shard:
             return Unreachable("no shard has answered yet; are the brokers running, after `init`?")
-        return Unreachable(f"shard {shard} is out of reach")
+        return self.out_of_reach(shard)
+
+    def out_of_reach(self, shard: str) -> Unreachable:
+        cause = OUTAGES.get(self.topology.outage_of(shard))
+        return Unreachable(f"shard {shard} is out of reach" + (f": {cause}" if cause else ""))
+
+    def require_deliveries(self) -> None:
+        """Raises if a shard cannot write, or if none has served for a while and one says why."""
+        topology = self.topology
+        lasting = not topology.leaders and time.monotonic() - topology.led_at > PATIENCE_SECONDS
+        for link in topology.links.values():
+            if (status := link.status) and status.problem_kinds:
+                outage = topology.outage_of(status.shard)
+                if outage == STORAGE or (outage and lasting):
+                    raise self.out_of_reach(status.shard)
 
     def _by_owner(self, subjects: Sequence[bytes], indexes: Sequence[int]) -> dict[str, list[int]]:
         owners = self.topology.owners

@@ -1,12 +1,16 @@
 """Which nodes exist, which of them serve, and who owns each slot, as learned from the links."""
 
 import asyncio
+import time
+from collections import defaultdict
 from collections.abc import Sequence
 
 from shardq.limits import LEVEL
 from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.format.identity import SLOT_COUNT
 from shardq_cluster.link.connection import Link
+from shardq_cluster.link.problem_kinds import OUTAGES
+from shardq_cluster.link.second_leaders import Claim, SecondLeaders
 from shardq_cluster.process.tasks import Tasks, wait_for_event
 from shardq_cluster.v1.link_pb2 import ConnectResponse, Hello, Hint, Status
 
@@ -35,7 +39,10 @@ class Topology:
         self.links: dict[str, Link] = {}
         # Only shards that can be asked now.
         self.leaders: dict[str, Link] = {}
+        # While there are no leaders: when the last one went.
+        self.led_at = time.monotonic()
         self.listeners: list[Listener] = []
+        self.second_leaders = SecondLeaders()
         self._epochs = [0] * SLOT_COUNT
         self._terms: dict[str, tuple[Link, int]] = {}
         self._runs: dict[str, asyncio.Task[None]] = {}
@@ -58,6 +65,13 @@ class Topology:
 
     def shards_with_slots(self) -> list[str]:
         return sorted(set(self.owners) - {""})
+
+    def outage_of(self, shard: str) -> str:
+        """The kind of problem that keeps the shard from serving, if a node of it names one."""
+        links = [self.leaders[shard]] if shard in self.leaders else self.links.values()
+        statuses = [link.status for link in links if link.status and link.status.shard == shard]
+        kinds = {kind for status in statuses for kind in status.problem_kinds}
+        return next((kind for kind in OUTAGES if kind in kinds), "")
 
     async def changed(self, seconds: float) -> None:
         await wait_for_event(self._changed, seconds)
@@ -90,8 +104,13 @@ class Topology:
         status = link.status
         if status and status.term and not self.cluster_id:
             self.cluster_id = status.cluster_id
-        moved = self._learn_owners(status) if status and self._serves(status) else set()
-        for shard in self._elect():
+        changed, moved = self._elect(), set()
+        # What a node says from a copy of the database is not believed.
+        believed = {link, *(self.leaders[shard] for shard in changed & self.leaders.keys())}
+        for each in believed:
+            if each.status and self._serves(each.status) and each not in self.second_leaders:
+                moved |= self._learn_owners(each.status)
+        for shard in changed:
             for listener in self.listeners:
                 listener.on_leader(shard)
         self._learn_level()
@@ -125,13 +144,13 @@ class Topology:
         return moved
 
     def _elect(self) -> set[str]:
-        """Follow each shard's highest term. Returns the shards for which something changed."""
-        terms: dict[str, tuple[Link, int]] = {}
+        """Follow one node of each shard. Returns the shards for which something changed."""
+        claims: dict[str, list[Claim]] = defaultdict(list)
         for link in self.links.values():
             if (status := link.status) and self._serves(status):
-                best = terms.get(status.shard)
-                if not best or (status.term, best[0].stalled) > (best[1], link.stalled):
-                    terms[status.shard] = link, status.term
+                claims[status.shard].append((link, status))
+        chosen = filter(None, map(self.second_leaders.choose, claims.values()))
+        terms = {status.shard: (link, status.term) for link, status in chosen}
         leaders = {shard: link for shard, (link, _) in terms.items() if not link.stalled}
         changed = {
             shard
@@ -139,6 +158,8 @@ class Topology:
             if terms.get(shard) != self._terms.get(shard)
             or leaders.get(shard) is not self.leaders.get(shard)
         }
+        if self.leaders:
+            self.led_at = time.monotonic()
         before, self._terms, self.leaders = self._terms, terms, leaders
         for shard, (link, _) in before.items():
             if shard in terms and terms[shard][0] is not link:
@@ -146,6 +167,7 @@ class Topology:
         return changed
 
     def _on_frame(self, link: Link, frame: ConnectResponse) -> None:
+        self.second_leaders.heard_from(link)
         if frame.hints and link.status and self.leaders.get(link.status.shard) is link:
             for listener in self.listeners:
                 listener.on_hints(link.status.shard, frame.hints)

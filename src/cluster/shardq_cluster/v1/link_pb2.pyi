@@ -161,6 +161,7 @@ class Status(_message.Message):
     CLUSTER_LEVEL_FIELD_NUMBER: _builtins.int
     SERIAL_BOUND_FIELD_NUMBER: _builtins.int
     STORAGE_ID_FIELD_NUMBER: _builtins.int
+    PROBLEM_KINDS_FIELD_NUMBER: _builtins.int
     shard: _builtins.str
     cluster_id: _builtins.str
     term: _builtins.int
@@ -189,6 +190,10 @@ class Status(_message.Message):
     def peers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Peer]: ...
     @_builtins.property
     def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def problem_kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The kinds of the node's problems. See link/problem_kinds.py."""
+
     def __init__(
         self,
         *,
@@ -207,10 +212,11 @@ class Status(_message.Message):
         cluster_level: _builtins.int = ...,
         serial_bound: _builtins.int = ...,
         storage_id: _builtins.int = ...,
+        problem_kinds: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arriving_slots", b"arriving_slots", "cluster_id", b"cluster_id", "cluster_level", b"cluster_level", "epochs", b"epochs", "leaving_slots", b"leaving_slots", "level", b"level", "owners", b"owners", "peers", b"peers", "placement_digest", b"placement_digest", "problems", b"problems", "serial_bound", b"serial_bound", "settings_digest", b"settings_digest", "shard", b"shard", "storage_id", b"storage_id", "term", b"term"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arriving_slots", b"arriving_slots", "cluster_id", b"cluster_id", "cluster_level", b"cluster_level", "epochs", b"epochs", "leaving_slots", b"leaving_slots", "level", b"level", "owners", b"owners", "peers", b"peers", "placement_digest", b"placement_digest", "problem_kinds", b"problem_kinds", "problems", b"problems", "serial_bound", b"serial_bound", "settings_digest", b"settings_digest", "shard", b"shard", "storage_id", b"storage_id", "term", b"term"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -86,7 +86,11 @@ class Puller(Consumer):
             return settled
         self._bytes_left = MAX_RESPONSE_BYTES - len(settled)
         peeked = queues != self.queues and await self._dispatcher.matcher.attach(self, queues)
-        return await self._fetch(most, give_up, following, peeks=int(peeked)) + settled
+        response = await self._fetch(most, give_up, following, peeks=int(peeked)) + settled
+        # An error would cost a caller the results of its settlements, or the leases that it holds.
+        if not (response or self._holder.tokens):
+            self._dispatcher._shards.require_deliveries()
+        return response
 
     async def _fetch(
         self, most: int, give_up: float, following: asyncio.Task[PullRequest | None], peeks: int

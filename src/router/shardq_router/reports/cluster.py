@@ -9,6 +9,7 @@ from google.protobuf.empty_pb2 import Empty
 from shardq.v1.admin_service_pb2 import GetClusterResponse, Shard
 from shardq_cluster.config.placement import placement_digest, wanted_owners
 from shardq_cluster.link.ownership import missing_slots
+from shardq_cluster.link.problem_kinds import COPY
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.link.topology import Topology
 from shardq_cluster.v1.link_pb2 import Request, Status
@@ -37,7 +38,10 @@ async def report_cluster(shards: ShardClient) -> GetClusterResponse:
         shard.standbys.extend(
             address
             for address, link in sorted(topology.links.items())
-            if link.status and link.status.shard == name and not (link.status.term or link.stalled)
+            if link.status
+            and link.status.shard == name
+            and not (link.status.term or link.stalled)
+            and COPY not in link.status.problem_kinds
         )
         report.shards.append(shard)
     report.balanced = (
@@ -96,6 +100,11 @@ def _problems(
         elif status := link.status:
             if status.cluster_id not in ("", topology.cluster_id) and topology.cluster_id:
                 yield f"The database of shard {status.shard} at {address} is another cluster's."
+            if link in topology.second_leaders:
+                yield (
+                    f"Shard {status.shard} has a second leader at {address}, on another database. "
+                    "This router does not follow it. Stop it, and correct its postgres setting."
+                )
             if status.shard and max(status.level, 1) < topology.level:
                 yield f"Shard {status.shard} at {address} runs an older shardq; upgrade it."
             yield from (f"Shard {status.shard} at {address}: {text}" for text in status.problems)

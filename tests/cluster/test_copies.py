@@ -1,0 +1,111 @@
+"""A node whose DSN names a copy of its shard's database."""
+
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from shardq_cli.local.binaries import find_postgres
+from shardq_cluster.link import second_leaders
+from shardq_cluster.v1.link_pb2 import Status
+from tests.support.postgres import query
+from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
+
+
+def with_a_copy(make_cluster, postgres):
+    """A shard that has completed its tasks, and a stopped standby whose copy still has them."""
+    cluster = make_cluster(shards=1, standbys=1, start=False)
+    leader, [standby] = cluster.brokers["a"], cluster.standbys["a"]
+    cluster.init()
+    leader.start()
+    cluster.routers[0].start()
+    cluster.wait_until_ready().api.fill("q", 20)
+    query(postgres, f"CREATE DATABASE {cluster.name}")
+    copy, tools = f"{postgres.dsn} dbname={cluster.name}", find_postgres()
+    dump = subprocess.check_output(
+        [tools / "pg_dump", "-Fc", f"--schema=shardq_{cluster.name}_a", postgres.dsn]
+    )
+    subprocess.run([tools / "pg_restore", "--dbname", copy], input=dump, check=True)
+    cluster.api.complete_all(cluster.api.pull_exactly("q", 20))
+    own_file = cluster.folder / "standby.toml"
+    own_file.write_text(cluster.config.read_text().replace(postgres.dsn, copy))
+    standby.command[standby.command.index(str(cluster.config))] = str(own_file)
+    return cluster, SimpleNamespace(node=standby, file=own_file, socket_dsn=copy)
+
+
+def problem_with(cluster, words):
+    return eventually(lambda: [each for each in cluster.api.cluster().problems if words in each])[0]
+
+
+@pytest.mark.slow
+def test_a_copy_serves_only_once_an_operator_says_so(make_cluster, postgres):
+    cluster, copy = with_a_copy(make_cluster, postgres)
+    api, leader = cluster.api, cluster.brokers["a"]
+    copy.node.start()
+    problem_with(cluster, "is a copy")
+    assert (api.shard("a").node, api.shard("a").standbys, api.pull("q")) == (leader.address, [], [])
+
+    leader.kill()
+    copy.node.restart()
+    eventually(lambda: copy.node.output().count("is a copy") == 2)
+    leader.start()
+    assert (cluster.leader("a"), api.pull("q")) == (leader, [])
+    assert "Serving" not in copy.node.output()
+
+    leader.kill()
+    query(copy, problem_with(cluster, "is a copy").partition("run in it: ")[2])
+    eventually(lambda: api.shard("a").node == copy.node.address)
+    assert (len(api.pull_exactly("q", 20)), api.cluster().problems) == (20, [])
+
+
+@pytest.mark.slow
+def test_a_copy_that_cannot_reach_the_leader_is_not_followed_and_later_yields(
+    make_cluster, postgres
+):
+    cluster, copy = with_a_copy(make_cluster, postgres)
+    api, leader = cluster.api, cluster.brokers["a"]
+    with Proxy(leader.address) as path:
+        path.cut()
+        copy.file.write_text(copy.file.read_text().replace(leader.address, path.address))
+        copy.node.start()
+        assert copy.node.address in problem_with(cluster, "second leader")
+        assert (api.shard("a").node, api.pull("q")) == (leader.address, [])
+        path.heal()
+        problem_with(cluster, "is a copy")
+        assert (api.shard("a").node, api.pull("q")) == (leader.address, [])
+
+
+class Node:
+    def __init__(self, term, storage_id):
+        self.status, self.stalled = Status(term=term, storage_id=storage_id), False
+
+
+def followed(rule, *nodes):
+    chosen = rule.choose([(node, node.status) for node in nodes])
+    return chosen and chosen[0]
+
+
+@pytest.mark.parametrize(("old", "new"), [(1, 1), (0, 2), (1, 0)])
+def test_the_later_term_is_followed_on_one_database_or_an_unnamed_one(old, new):
+    first, second = Node(10, old), Node(11, new)
+    assert followed(second_leaders.SecondLeaders(), first, second) is second
+
+
+@pytest.mark.parametrize(("seconds", "step", "is_failover"), [(2, 0.5, 1), (9, 0.5, 0), (60, 0, 1)])
+def test_a_later_term_elsewhere_is_a_failover_only_if_the_first_stops_soon(
+    monkeypatch, seconds, step, is_failover
+):
+    """With a step of 0, we were frozen, and read the first leader's old frames all at once."""
+    clock = SimpleNamespace(now=1000.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(second_leaders, "time", clock)
+    rule, first, second = second_leaders.SecondLeaders(), Node(10, 1), Node(11, 2)
+    assert followed(rule, second, first) is first
+    for _ in range(2 * seconds):
+        clock.now += step
+        rule.heard_from(first)
+    first.status.problem_kinds.append("stall")
+    assert followed(rule, first, second) is (second if is_failover else first)
+    assert followed(rule, second) is (second if is_failover else None)
+    second.status.term += 1
+    assert followed(rule, second) is second
