@@ -59,13 +59,26 @@ groups:
             Look for Postgres restarts, something that cuts long connections, or brokers so short
             of CPU that their standby takes them for dead.
 
+      - alert: ShardqStorageProblem
+        expr: max by (shard, kind) (shardq_broker_problem{kind=~"storage|stall|copy|restore|fsync"})
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Shard {{ $labels.shard }} cannot store tasks safely ({{ $labels.kind }}).
+          action: >-
+            Run `shardq cluster`, which names the cause: a full disk, a commit that waits, a copy
+            or a backup of the database, or fsync being off.
+
       - alert: ShardqBrokerProblem
-        expr: max by (shard) (shardq_broker_problems) > 0
-        for: 10m
+        # Brokers of version 0.1 only count their problems.
+        expr: >-
+          max by (shard, kind) (shardq_broker_problem{kind!~"storage|stall|copy|restore|fsync"})
+          or (max by (shard) (shardq_broker_problems) > 0 unless on (shard) shardq_broker_problem)
+        for: 3m
         labels: {severity: warning}
         annotations:
-          summary: Shard {{ $labels.shard }} reports a lasting problem.
-          action: The console's cluster page names it, such as fsync being off or a job held up.
+          summary: Shard {{ $labels.shard }} reports a lasting problem. {{ $labels.kind }}
+          action: Run `shardq cluster`, which names it, such as a wrong clock, a password or vacuum.
 
       - alert: ShardqConfigRefused
         expr: shardq_config_refused == 1

@@ -14,6 +14,7 @@ NODE = 'up{job="shardq"}'
 STANDBYS = 'shardq_shard_standbys{shard="a"}'
 TERMS = 'shardq_broker_terms_total{shard="a"}'
 PROBLEMS = 'shardq_broker_problems{shard="a"}'
+PROBLEM = 'shardq_broker_problem{shard="a", kind="%s"}'
 REFUSED_CALLS = 'shardq_rpc_calls_total{code="UNAVAILABLE"}'
 CPU = 'process_cpu_seconds_total{instance="3"}'
 SNAPSHOT = 'shardq_postgres_oldest_snapshot_age_seconds{shard="a"}'
@@ -40,7 +41,8 @@ TROUBLES = {
     "ShardqNodeDown": {NODE: "0+0x40"},
     "ShardqStandbyLost": {STANDBYS: "1 0+0x40"},
     "ShardqShardFlapping": {TERMS: "0+1x40"},
-    "ShardqBrokerProblem": {PROBLEMS: "1+0x40"},
+    "ShardqStorageProblem": {PROBLEMS: "1+0x40", PROBLEM % "storage": "1+0x40"},
+    "ShardqBrokerProblem": {PROBLEMS: "1+0x40", PROBLEM % "clock": "1+0x40"},
     "ShardqConfigRefused": {"shardq_config_refused": "1+0x40"},
     "ShardqMoveStuck": {"shardq_slots_moved_total": "7+0x40"},
     "ShardqCallsFailing": {REFUSED_CALLS: "0+200x40"},
@@ -76,6 +78,7 @@ def test_every_rule_says_what_to_do_and_has_a_case():
 
 def test_each_trouble_fires_its_own_alert_alone(tmp_path):
     cases = [case(HEALTHY), *(case(HEALTHY | each, name) for name, each in TROUBLES.items())]
+    cases.append(case(HEALTHY | {PROBLEMS: "1+0x40"}, "ShardqBrokerProblem"))
     plan = tmp_path / "cases.yml"
     plan.write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": cases}))
     assert "SUCCESS" in run("promtool", "test", "rules", plan)

@@ -211,8 +211,9 @@ class Node:
             except Exception as error:
                 if not isinstance(error, TurnFailed):
                     self._faults.note(error, "the term")
-                    await asyncio.sleep(_RETRY_SECONDS)
                 await connection.rollback()
+                if not isinstance(error, TurnFailed) or "terms" in self.problems.by_kind():
+                    await asyncio.sleep(_RETRY_SECONDS)
         return ""
 
     async def _wait_for_room(
