@@ -4,8 +4,6 @@
 
 #include "router.h"
 
-namespace v1 = shardq::v1;
-
 int main(int argc, char** argv) {
   if (argc != 4) {
     std::cerr << "usage: producer QUEUE KEY PAYLOAD\n";
@@ -20,6 +18,7 @@ int main(int argc, char** argv) {
   task->mutable_delay()->set_seconds(1);
 
   grpc::ClientContext context;
+  Authorize(context);
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
   v1::EnqueueResponse response;
   if (grpc::Status status = Connect()->Enqueue(&context, request, &response); !status.ok()) {

@@ -1,99 +1,102 @@
-// Handles a queue's tasks, fetched by Pull or pushed by Subscribe.
+// Handles the tasks of some queues until SIGTERM or Ctrl-C.
+#include <unistd.h>
+
+#include <atomic>
 #include <chrono>
-#include <iostream>
-#include <stdexcept>
+#include <condition_variable>
+#include <csignal>
+#include <mutex>
 #include <string>
 #include <thread>
 
+#include "lease.h"
 #include "router.h"
 
-namespace v1 = shardq::v1;
+using namespace std::chrono_literals;
 
-// The work. One that may outlast its lease must also send Extend.
-std::string Handle(const v1::Task& task) {
-  if (task.payload().empty()) throw std::invalid_argument("the payload is empty");
-  return R"({"worker": "cpp", "echo": )" + task.payload() + "}";
+namespace {
+
+constexpr int kConcurrency = 10;
+
+std::atomic<bool> stopping;
+std::atomic<bool> grace_over;
+std::mutex mutex;
+int running = 0;  // Guarded by `mutex`.
+std::condition_variable task_ended;
+
+// Waits until more tasks may start, and returns how many. Returns 0 once the worker is stopping.
+int WaitForRoom() {
+  std::unique_lock lock(mutex);
+  // A signal handler cannot notify, so the wait is timed.
+  while (running == kConcurrency && !stopping) task_ended.wait_for(lock, 1s);
+  return stopping ? 0 : kConcurrency - running;
 }
 
-v1::Settlement Run(const v1::Task& task) {
-  v1::Settlement settlement;
-  settlement.set_lease_token(task.lease_token());
-  try {
-    settlement.mutable_complete()->set_result(Handle(task));
-  } catch (const std::exception& error) {
-    settlement.mutable_fail()->set_error(error.what());
-  }
-  return settlement;
+void Start(v1::TaskService::Stub& stub, const v1::Task& task) {
+  std::lock_guard lock(mutex);
+  ++running;
+  std::thread([&stub, task] {
+    Lease lease(stub, task, grace_over);
+    stopping ? lease.Decline() : lease.Run();
+    std::unique_lock lock(mutex);
+    --running;
+    std::notify_all_at_thread_exit(task_ended, std::move(lock));
+  }).detach();
 }
 
-// Logs the settlements that had no effect, such as those of lapsed leases.
-void Report(const google::protobuf::RepeatedPtrField<v1::SettleResult>& results) {
-  for (const v1::SettleResult& result : results) {
-    if (result.outcome() != v1::SETTLE_OUTCOME_APPLIED) {
-      std::cerr << "not settled: " << result.ShortDebugString() << '\n';
-    }
-  }
-}
-
-// Settles each batch with the request for the next.
-grpc::Status Pull(v1::TaskService::Stub& stub, const std::string& queue) {
-  v1::PullRequest request;
-  request.add_queues(queue);
-  request.set_max_tasks(10);
-  request.mutable_wait()->set_seconds(10);
-  request.set_release_on_disconnect(true);
-
+// Asks one stream for as many tasks as can start, again and again.
+grpc::Status Pull(v1::TaskService::Stub& stub, v1::PullRequest request) {
   grpc::ClientContext context;
+  Authorize(context);
   auto stream = stub.Pull(&context);
-  v1::PullResponse response;
-  while (stream->Write(request) && stream->Read(&response)) {
-    Report(response.settled());
-    request.clear_settlements();
-    for (const v1::Task& task : response.tasks()) *request.add_settlements() = Run(task);
+  // A stop lets the open request finish, since cancelling it could lose a delivery.
+  while (const int room = WaitForRoom()) {
+    request.set_max_tasks(room);
+    v1::PullResponse response;
+    if (!stream->Write(request) || !stream->Read(&response)) return stream->Finish();
+    for (const v1::Task& task : response.tasks()) Start(stub, task);
   }
-  return stream->Finish();
+  context.TryCancel();
+  stream->Finish();
+  return grpc::Status::OK;
 }
 
-// Is sent more tasks as it settles the ones it has.
-grpc::Status Subscribe(v1::TaskService::Stub& stub, const std::string& queue) {
-  v1::SubscribeRequest request;
-  request.add_queues(queue);
-  request.set_max_in_flight(10);
-  request.set_release_on_disconnect(true);
-
-  grpc::ClientContext context;
-  auto stream = stub.Subscribe(&context, request);
-  v1::SubscribeResponse response;
-  while (stream->Read(&response)) {
-    if (response.tasks().empty()) continue;  // A sign of life.
-    v1::SettleRequest settle;
-    for (const v1::Task& task : response.tasks()) *settle.add_settlements() = Run(task);
-    grpc::ClientContext settle_context;
-    v1::SettleResponse settled;
-    if (grpc::Status status = stub.Settle(&settle_context, settle, &settled); !status.ok()) {
-      context.TryCancel();
-      stream->Finish();
-      return status;
-    }
-    Report(settled.results());
-  }
-  return stream->Finish();
+void Drain(std::chrono::seconds grace) {
+  Log("stopping");
+  std::unique_lock lock(mutex);
+  task_ended.wait_for(lock, grace, [] { return running == 0; });
+  grace_over = true;
+  task_ended.wait(lock, [] { return running == 0; });
 }
+
+}  // namespace
 
 int main(int argc, char** argv) {
-  const std::string mode = argc == 3 ? argv[2] : "";
-  if (mode != "pull" && mode != "subscribe") {
-    std::cerr << "usage: worker QUEUE pull|subscribe\n";
+  if (argc < 2) {
+    Log("usage: worker QUEUE...");
     return 2;
   }
-  auto stub = Connect();
-  while (true) {
-    grpc::Status status = (mode == "pull" ? Pull : Subscribe)(*stub, argv[1]);
-    if (status.error_code() == grpc::StatusCode::INVALID_ARGUMENT) {
-      std::cerr << status.error_message() << '\n';
-      return 1;
-    }
-    std::cerr << "reconnecting: " << status.error_message() << '\n';
-    std::this_thread::sleep_for(std::chrono::seconds(1));
+  const std::chrono::seconds grace(std::stoi(Setting("GRACE_SECONDS", "20")));
+  char host[256] = {};
+  gethostname(host, sizeof host - 1);
+  v1::PullRequest request;
+  for (int index = 1; index < argc; ++index) request.add_queues(argv[index]);
+  request.set_worker(std::to_string(getpid()) + "@" + host);
+  request.mutable_wait()->set_seconds(1);
+  request.set_release_on_disconnect(true);
+
+  for (int signal : {SIGTERM, SIGINT}) std::signal(signal, [](int) { stopping = true; });
+  const auto stub = Connect();
+  grpc::Status status;
+  while (!stopping) {
+    status = Pull(*stub, request);
+    if (stopping || IsRefusal(status)) break;
+    Log("reconnecting: " + status.error_message());
+    std::this_thread::sleep_for(1s);
+  }
+  Drain(grace);
+  if (IsRefusal(status)) {
+    Log(status.error_message());
+    return 1;
   }
 }

@@ -1,11 +1,6 @@
 // Enqueues one task, due in a second.
-import { promisify } from "node:util";
-import {
-  EnqueueRequest,
-  type EnqueueResponse,
-  enqueueOutcomeToJSON,
-} from "../gen/shardq/v1/task_service.js";
-import { connect } from "./router.js";
+import { EnqueueRequest, enqueueOutcomeToJSON } from "../gen/shardq/v1/task_service.js";
+import { connect, metadata } from "./router.js";
 
 const [queue, key, payload] = process.argv.slice(2);
 if (payload === undefined) {
@@ -14,12 +9,12 @@ if (payload === undefined) {
 }
 
 const client = connect();
-const enqueue = promisify<EnqueueRequest, EnqueueResponse>(client.enqueue).bind(client);
 // The key makes the call safe to repeat: a second one answers DUPLICATE.
-const { results } = await enqueue(
-  EnqueueRequest.create({
-    tasks: [{ queue, key, payload: Buffer.from(payload), delay: { seconds: 1 } }],
-  }),
-);
-console.log(enqueueOutcomeToJSON(results[0].outcome));
-client.close();
+const request = EnqueueRequest.create({
+  tasks: [{ queue, key, payload: Buffer.from(payload), delay: { seconds: 1 } }],
+});
+client.enqueue(request, metadata, { deadline: Date.now() + 30_000 }, (error, response) => {
+  client.close();
+  if (error) throw error;
+  console.log(enqueueOutcomeToJSON(response.results[0].outcome));
+});

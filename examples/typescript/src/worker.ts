@@ -1,89 +1,89 @@
-// Handles a queue's tasks, fetched by Pull or pushed by Subscribe.
-import { setTimeout } from "node:timers/promises";
-import { promisify } from "node:util";
-import { type ServiceError, status } from "@grpc/grpc-js";
-import { Settlement, SettleOutcome, SettleResult, type Task } from "../gen/shardq/v1/task.js";
-import {
-  PullRequest,
-  type PullResponse,
-  type SettleRequest,
-  type SettleResponse,
-  SubscribeRequest,
-  type SubscribeResponse,
-} from "../gen/shardq/v1/task_service.js";
-import { connect } from "./router.js";
+// Handles the tasks of some queues until SIGTERM or Ctrl-C.
+import { hostname } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
+import { PullRequest, type PullResponse } from "../gen/shardq/v1/task_service.js";
+import { isRefusal, Lease } from "./lease.js";
+import { connect, metadata } from "./router.js";
 
+const CONCURRENCY = 10;
+
+const queues = process.argv.slice(2);
+const graceSeconds = Number(process.env.GRACE_SECONDS || 20);
+if (queues.length === 0 || Number.isNaN(graceSeconds)) {
+  console.error("usage: [GRACE_SECONDS=20] worker QUEUE...");
+  process.exit(2);
+}
 const client = connect();
-const settle = promisify<SettleRequest, SettleResponse>(client.settle).bind(client);
+const running = new Set<Lease>();
+let stopping = false;
 
-/** The work. One that may outlast its lease must also send `extend`. */
-async function handle(task: Task): Promise<unknown> {
-  if (task.payload.length === 0) throw new Error("the payload is empty");
-  return { worker: "typescript", echo: JSON.parse(task.payload.toString()) };
+// `changed` resolves when a task ends or a signal arrives.
+let notify = () => {};
+const changed = () => new Promise<void>((resolve) => (notify = resolve));
+
+/** Gives true once another task may start, or false once the worker is stopping. */
+async function waitForRoom(): Promise<boolean> {
+  while (running.size === CONCURRENCY && !stopping) await changed();
+  return !stopping;
 }
 
-async function run(task: Task): Promise<Settlement> {
-  const { leaseToken } = task;
+/** Asks one stream for as many tasks as can start, again and again. */
+async function pull(): Promise<void> {
+  const stream = client.pull(metadata);
+  const ask = () =>
+    stream.write(
+      PullRequest.create({
+        queues,
+        worker: `${process.pid}@${hostname()}`,
+        maxTasks: CONCURRENCY - running.size,
+        wait: { seconds: 1 },
+        releaseOnDisconnect: true,
+      }),
+    );
   try {
-    const result = Buffer.from(JSON.stringify(await handle(task)));
-    return Settlement.create({ leaseToken, complete: { result } });
-  } catch (error) {
-    return Settlement.create({ leaseToken, fail: { error: String(error) } });
-  }
-}
-
-/** Logs the settlements that had no effect, such as those of lapsed leases. */
-function report(results: SettleResult[]): void {
-  for (const result of results) {
-    if (result.outcome !== SettleOutcome.SETTLE_OUTCOME_APPLIED) {
-      console.error("not settled:", SettleResult.toJSON(result));
-    }
-  }
-}
-
-/** Settles each batch with the request for the next. */
-async function pull(queue: string): Promise<void> {
-  const stream = client.pull();
-  const request = PullRequest.create({
-    queues: [queue],
-    maxTasks: 10,
-    wait: { seconds: 10 },
-    releaseOnDisconnect: true,
-  });
-  stream.write(request);
-  for await (const { tasks, settled } of stream as AsyncIterable<PullResponse>) {
-    report(settled);
-    stream.write({ ...request, settlements: await Promise.all(tasks.map(run)) });
-  }
-}
-
-/** Is sent more tasks as it settles the ones it has. */
-async function subscribe(queue: string): Promise<void> {
-  const stream = client.subscribe(
-    SubscribeRequest.create({ queues: [queue], maxInFlight: 10, releaseOnDisconnect: true }),
-  );
-  try {
-    for await (const { tasks } of stream as AsyncIterable<SubscribeResponse>) {
-      if (tasks.length === 0) continue; // A sign of life.
-      const { results } = await settle({ settlements: await Promise.all(tasks.map(run)) });
-      report(results);
+    ask();
+    // A stop lets the open request finish, since cancelling it could lose a delivery.
+    for await (const { tasks } of stream as AsyncIterable<PullResponse>) {
+      for (const task of tasks) {
+        const lease = new Lease(client, task);
+        if (stopping) lease.abandon();
+        running.add(lease);
+        void lease.run().finally(() => {
+          running.delete(lease);
+          notify();
+        });
+      }
+      if (!(await waitForRoom())) return;
+      ask();
     }
   } finally {
     stream.cancel();
   }
 }
 
-const [queue, mode] = process.argv.slice(2);
-if (mode !== "pull" && mode !== "subscribe") {
-  console.error("usage: worker QUEUE pull|subscribe");
-  process.exit(2);
+for (const signal of ["SIGTERM", "SIGINT"]) {
+  process.on(signal, () => {
+    stopping = true;
+    notify();
+  });
 }
-for (;;) {
+
+while (await waitForRoom()) {
   try {
-    await { pull, subscribe }[mode](queue);
+    await pull();
   } catch (error) {
-    if ((error as ServiceError).code === status.INVALID_ARGUMENT) throw error;
+    if (isRefusal(error)) {
+      console.error(String(error));
+      process.exitCode = 1;
+      break;
+    }
     console.error(`reconnecting: ${error}`);
+    await sleep(1000);
   }
-  await setTimeout(1000);
 }
+
+console.error("stopping");
+setTimeout(() => running.forEach((lease) => lease.abandon()), graceSeconds * 1000).unref();
+while (running.size > 0) await changed();
+// Whatever a handler left open must not keep the process alive.
+process.exit();

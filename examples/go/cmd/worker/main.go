@@ -1,13 +1,15 @@
-// Command worker handles a queue's tasks, fetched by Pull or pushed by Subscribe.
+// Command worker handles the tasks of some queues until SIGTERM or Ctrl-C.
 package main
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
+	"fmt"
 	"io"
 	"log"
 	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -19,49 +21,46 @@ import (
 	"example/internal/router"
 )
 
-// handle is the work. One that may outlast its lease must also send Extend.
-func handle(task *shardqv1.Task) ([]byte, error) {
-	if len(task.Payload) == 0 {
-		return nil, errors.New("the payload is empty")
-	}
-	return json.Marshal(map[string]any{"worker": "go", "echo": json.RawMessage(task.Payload)})
+const concurrency = 10
+
+type worker struct {
+	client    shardqv1.TaskServiceClient
+	name      string
+	queues    []string
+	running   int             // Used by the main goroutine alone.
+	ended     chan struct{}   // Gets a value as each running task ends.
+	stopping  context.Context // Ends when no more tasks should start.
+	graceOver context.Context // Ends when the running ones should be handed back.
 }
 
-func run(tasks []*shardqv1.Task) (settlements []*shardqv1.Settlement) {
-	for _, task := range tasks {
-		settlement := &shardqv1.Settlement{LeaseToken: task.LeaseToken}
-		if result, err := handle(task); err != nil {
-			settlement.Action = &shardqv1.Settlement_Fail{Fail: &shardqv1.Fail{Error: err.Error()}}
-		} else {
-			settlement.Action = &shardqv1.Settlement_Complete{Complete: &shardqv1.Complete{Result: result}}
-		}
-		settlements = append(settlements, settlement)
-	}
-	return settlements
-}
-
-// report logs the settlements that had no effect, such as those of lapsed leases.
-func report(results []*shardqv1.SettleResult) {
-	for _, result := range results {
-		if result.Outcome != shardqv1.SettleOutcome_SETTLE_OUTCOME_APPLIED {
-			log.Printf("not settled: %v", result)
+// consume pulls until the worker is stopped, or the router refuses it.
+func (w *worker) consume() error {
+	for w.stopping.Err() == nil {
+		if err := w.pull(); isRefusal(err) {
+			return err
+		} else if err != nil {
+			log.Printf("reconnecting: %v", err)
+			time.Sleep(time.Second)
 		}
 	}
+	return nil
 }
 
-// pull settles each batch with the request for the next.
-func pull(ctx context.Context, client shardqv1.TaskServiceClient, queue string) error {
-	stream, err := client.Pull(ctx)
+// pull asks one stream for as many tasks as can start, again and again.
+func (w *worker) pull() error {
+	// A stop lets the open request finish, since cancelling it could lose a delivery.
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	stream, err := w.client.Pull(ctx)
 	if err != nil {
 		return err
 	}
-	var settlements []*shardqv1.Settlement
-	for {
+	for w.waitForRoom() {
 		err := stream.Send(&shardqv1.PullRequest{
-			Queues:              []string{queue},
-			MaxTasks:            proto.Int32(10),
-			Wait:                durationpb.New(10 * time.Second),
-			Settlements:         settlements,
+			Queues:              w.queues,
+			Worker:              w.name,
+			MaxTasks:            proto.Int32(int32(concurrency - w.running)),
+			Wait:                durationpb.New(time.Second),
 			ReleaseOnDisconnect: true,
 		})
 		if err != nil && err != io.EOF { // After EOF, Recv gives the reason.
@@ -71,58 +70,68 @@ func pull(ctx context.Context, client shardqv1.TaskServiceClient, queue string) 
 		if err != nil {
 			return err
 		}
-		report(response.Settled)
-		settlements = run(response.Tasks)
+		for _, task := range response.Tasks {
+			w.running++
+			go func(task *shardqv1.Task) {
+				w.run(task)
+				w.ended <- struct{}{}
+			}(task)
+		}
 	}
+	return nil
 }
 
-// subscribe is sent more tasks as it settles the ones it has.
-func subscribe(ctx context.Context, client shardqv1.TaskServiceClient, queue string) error {
-	stream, err := client.Subscribe(ctx, &shardqv1.SubscribeRequest{
-		Queues:              []string{queue},
-		MaxInFlight:         proto.Int32(10),
-		ReleaseOnDisconnect: true,
-	})
-	if err != nil {
-		return err
+// waitForRoom returns true once another task may start, or false once the worker is stopping.
+func (w *worker) waitForRoom() bool {
+	for w.running == concurrency || len(w.ended) > 0 {
+		select {
+		case <-w.ended:
+			w.running--
+		case <-w.stopping.Done():
+			return false
+		}
 	}
-	for {
-		response, err := stream.Recv()
-		if err != nil {
-			return err
-		}
-		if len(response.Tasks) == 0 {
-			continue // A sign of life.
-		}
-		request := &shardqv1.SettleRequest{Settlements: run(response.Tasks)}
-		settled, err := client.Settle(ctx, request)
-		if err != nil {
-			return err
-		}
-		report(settled.Results)
-	}
+	return w.stopping.Err() == nil
+}
+
+// isRefusal tells the errors that a repeat would only meet again.
+func isRefusal(err error) bool {
+	code := status.Code(err)
+	return code == codes.InvalidArgument || code == codes.Unauthenticated || code == codes.PermissionDenied
 }
 
 func main() {
-	if len(os.Args) != 3 || (os.Args[2] != "pull" && os.Args[2] != "subscribe") {
-		log.Fatal("usage: worker QUEUE pull|subscribe")
+	if len(os.Args) < 2 {
+		log.Fatal("usage: worker QUEUE...")
 	}
-	consume := subscribe
-	if os.Args[2] == "pull" {
-		consume = pull
-	}
+	graceSeconds := 20
 	conn, err := router.Dial()
+	if text := os.Getenv("GRACE_SECONDS"); err == nil && text != "" {
+		graceSeconds, err = strconv.Atoi(text)
+	}
 	if err != nil {
 		log.Fatal(err)
 	}
-	for {
-		ctx, cancel := context.WithCancel(context.Background())
-		err := consume(ctx, shardqv1.NewTaskServiceClient(conn), os.Args[1])
-		cancel()
-		if status.Code(err) == codes.InvalidArgument {
-			log.Fatal(err)
-		}
-		log.Printf("reconnecting: %v", err)
-		time.Sleep(time.Second)
+	host, _ := os.Hostname()
+	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	graceOver, endGrace := context.WithCancel(context.Background())
+	w := &worker{
+		client:    shardqv1.NewTaskServiceClient(conn),
+		name:      fmt.Sprintf("%d@%s", os.Getpid(), host),
+		queues:    os.Args[1:],
+		ended:     make(chan struct{}, concurrency),
+		stopping:  stopping,
+		graceOver: graceOver,
+	}
+
+	err = w.consume()
+	log.Print("stopping")
+	time.AfterFunc(time.Duration(graceSeconds)*time.Second, endGrace)
+	for ; w.running > 0; w.running-- {
+		<-w.ended
+	}
+	if err != nil {
+		log.Fatal(err)
 	}
 }

@@ -7,11 +7,12 @@ import io.shardq.v1.EnqueueRequest;
 import io.shardq.v1.EnqueueResponse;
 import io.shardq.v1.NewTask;
 import io.shardq.v1.TaskServiceGrpc;
+import java.io.IOException;
 import java.util.concurrent.TimeUnit;
 
 /** Enqueues one task, due in a second. */
 public final class Producer {
-  public static void main(String[] args) {
+  public static void main(String[] args) throws IOException {
     if (args.length != 3) {
       System.err.println("usage: Producer QUEUE KEY PAYLOAD");
       System.exit(2);

@@ -1,139 +1,168 @@
 package example;
 
-import com.google.protobuf.ByteString;
+import static java.util.concurrent.TimeUnit.SECONDS;
+
 import com.google.protobuf.Duration;
-import io.grpc.Channel;
-import io.grpc.Context;
+import io.grpc.ManagedChannel;
 import io.grpc.Status;
-import io.grpc.StatusRuntimeException;
 import io.grpc.stub.StreamObserver;
-import io.shardq.v1.Complete;
-import io.shardq.v1.Fail;
 import io.shardq.v1.PullRequest;
 import io.shardq.v1.PullResponse;
-import io.shardq.v1.SettleOutcome;
-import io.shardq.v1.SettleRequest;
-import io.shardq.v1.SettleResult;
-import io.shardq.v1.Settlement;
-import io.shardq.v1.SubscribeRequest;
 import io.shardq.v1.Task;
 import io.shardq.v1.TaskServiceGrpc;
+import java.io.IOException;
+import java.lang.management.ManagementFactory;
 import java.util.List;
+import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.Semaphore;
 
-/** Handles a queue's tasks, fetched by Pull or pushed by Subscribe. */
+/** Handles the tasks of some queues until SIGTERM or Ctrl-C. */
 public final class Worker {
-  /** The work. One that may outlast its lease must also send Extend. */
-  static String handle(Task task) {
-    if (task.getPayload().isEmpty()) {
-      throw new IllegalArgumentException("the payload is empty");
-    }
-    return "{\"worker\": \"java\", \"echo\": " + task.getPayload().toStringUtf8() + "}";
+  private static final int CONCURRENCY = 10;
+
+  private final ManagedChannel channel;
+  private final List<String> queues;
+  private final String name = ManagementFactory.getRuntimeMXBean().getName(); // pid@host
+  private final ExecutorService leases = Executors.newCachedThreadPool();
+  private final Semaphore room = new Semaphore(CONCURRENCY);
+  private volatile boolean stopping;
+  private volatile boolean graceOver;
+
+  Worker(ManagedChannel channel, List<String> queues) {
+    this.channel = channel;
+    this.queues = queues;
   }
 
-  static Settlement run(Task task) {
-    Settlement.Builder settlement = Settlement.newBuilder().setLeaseToken(task.getLeaseToken());
-    try {
-      ByteString result = ByteString.copyFromUtf8(handle(task));
-      return settlement.setComplete(Complete.newBuilder().setResult(result)).build();
-    } catch (RuntimeException error) {
-      return settlement.setFail(Fail.newBuilder().setError(error.toString())).build();
-    }
-  }
-
-  /** Logs the settlements that had no effect, such as those of lapsed leases. */
-  static void report(List<SettleResult> results) {
-    for (SettleResult result : results) {
-      if (result.getOutcome() != SettleOutcome.SETTLE_OUTCOME_APPLIED) {
-        System.err.println("not settled: " + result.getOutcome() + " " + result.getError());
+  /** Pulls until the worker is stopped, or the router refuses it. */
+  private void consume() throws InterruptedException {
+    while (!stopping) {
+      try {
+        pull();
+      } catch (CompletionException error) {
+        if (isRefusal(error)) {
+          throw error;
+        }
+        System.err.println("reconnecting: " + error.getMessage());
+        SECONDS.sleep(1);
+        channel.resetConnectBackoff();
       }
     }
   }
 
-  /** Settles each batch with the request for the next. */
-  static final class Puller implements StreamObserver<PullResponse> {
-    private final CompletableFuture<Void> ended = new CompletableFuture<>();
-    private final PullRequest request;
-    private StreamObserver<PullRequest> requests;
-
-    Puller(String queue) {
-      request =
+  /** Asks one stream for as many tasks as can start, again and again. */
+  private void pull() throws InterruptedException {
+    var responses = new Responses();
+    StreamObserver<PullRequest> requests = TaskServiceGrpc.newStub(channel).pull(responses);
+    // A stop lets the open request finish, since cancelling it could lose a delivery.
+    while (waitForRoom()) {
+      requests.onNext(
           PullRequest.newBuilder()
-              .addQueues(queue)
-              .setMaxTasks(10)
-              .setWait(Duration.newBuilder().setSeconds(10))
+              .addAllQueues(queues)
+              .setWorker(name)
+              .setMaxTasks(room.availablePermits())
+              .setWait(Duration.newBuilder().setSeconds(1))
               .setReleaseOnDisconnect(true)
-              .build();
-    }
-
-    void pull(Channel channel) {
-      synchronized (this) { // A stream takes one writer at a time.
-        requests = TaskServiceGrpc.newStub(channel).pull(this);
-        requests.onNext(request);
+              .build());
+      for (Task task : responses.next().getTasksList()) {
+        room.acquire();
+        leases.execute(() -> run(new Lease(channel, task, () -> graceOver)));
       }
-      ended.join();
+    }
+    requests.onCompleted();
+  }
+
+  /** Returns true once another task may start, or false once the worker is stopping. */
+  private boolean waitForRoom() throws InterruptedException {
+    while (!stopping) {
+      if (room.tryAcquire(1, SECONDS)) {
+        room.release(); // Only this thread acquires, so the room stays free.
+        return !stopping;
+      }
+    }
+    return false;
+  }
+
+  private void run(Lease lease) {
+    try {
+      if (stopping) {
+        lease.decline();
+      } else {
+        lease.run();
+      }
+    } catch (InterruptedException error) {
+      Thread.currentThread().interrupt();
+    } finally {
+      room.release();
+    }
+  }
+
+  private void drain(long graceSeconds) throws InterruptedException {
+    System.err.println("stopping");
+    leases.shutdown();
+    leases.awaitTermination(graceSeconds, SECONDS);
+    graceOver = true;
+    leases.awaitTermination(Long.MAX_VALUE, SECONDS);
+    channel.shutdownNow();
+  }
+
+  /** Tells the errors that a repeat would only meet again. */
+  static boolean isRefusal(Throwable error) {
+    return switch (Status.fromThrowable(error).getCode()) {
+      case INVALID_ARGUMENT, UNAUTHENTICATED, PERMISSION_DENIED -> true;
+      default -> false;
+    };
+  }
+
+  /** Lets a thread wait for a stream's next response. */
+  private static final class Responses implements StreamObserver<PullResponse> {
+    private final BlockingQueue<CompletableFuture<PullResponse>> events =
+        new LinkedBlockingQueue<>();
+
+    PullResponse next() throws InterruptedException {
+      return events.take().join();
     }
 
     @Override
-    public synchronized void onNext(PullResponse response) {
-      report(response.getSettledList());
-      List<Settlement> settlements = response.getTasksList().stream().map(Worker::run).toList();
-      requests.onNext(request.toBuilder().addAllSettlements(settlements).build());
+    public void onNext(PullResponse response) {
+      events.add(CompletableFuture.completedFuture(response));
     }
 
     @Override
     public void onError(Throwable error) {
-      ended.completeExceptionally(error);
+      events.add(CompletableFuture.failedFuture(error));
     }
 
     @Override
     public void onCompleted() {
-      ended.complete(null);
+      onError(Status.UNAVAILABLE.withDescription("the stream ended").asException());
     }
   }
 
-  /** Is sent more tasks as it settles the ones it has. */
-  static void subscribe(Channel channel, String queue) {
-    var stub = TaskServiceGrpc.newBlockingStub(channel);
-    var responses =
-        stub.subscribe(
-            SubscribeRequest.newBuilder()
-                .addQueues(queue)
-                .setMaxInFlight(10)
-                .setReleaseOnDisconnect(true)
-                .build());
-    while (responses.hasNext()) {
-      List<Settlement> settlements =
-          responses.next().getTasksList().stream().map(Worker::run).toList();
-      if (!settlements.isEmpty()) { // An empty response is a sign of life.
-        var request = SettleRequest.newBuilder().addAllSettlements(settlements).build();
-        report(stub.settle(request).getResultsList());
-      }
-    }
-  }
-
-  public static void main(String[] args) throws InterruptedException {
-    if (args.length != 2 || !List.of("pull", "subscribe").contains(args[1])) {
-      System.err.println("usage: Worker QUEUE pull|subscribe");
+  public static void main(String[] args) throws IOException, InterruptedException {
+    if (args.length == 0) {
+      System.err.println("usage: Worker QUEUE...");
       System.exit(2);
     }
-    Channel channel = Router.connect();
-    Runnable consume =
-        args[1].equals("pull")
-            ? () -> new Puller(args[0]).pull(channel)
-            : () -> subscribe(channel, args[0]);
-    while (true) {
-      // Closing the context ends a stream that an error has left open.
-      try (Context.CancellableContext context = Context.current().withCancellation()) {
-        context.run(consume);
-      } catch (StatusRuntimeException | CompletionException error) {
-        if (Status.fromThrowable(error).getCode() == Status.Code.INVALID_ARGUMENT) {
-          throw error;
-        }
-        System.err.println("reconnecting: " + error.getMessage());
-      }
-      Thread.sleep(1000);
+    long graceSeconds = Long.parseLong(Router.setting("GRACE_SECONDS", "20"));
+    var worker = new Worker(Router.connect(), List.of(args));
+    var drained = new CompletableFuture<Void>();
+    // After a signal, the JVM exits as soon as this hook returns.
+    Runnable stop =
+        () -> {
+          worker.stopping = true;
+          drained.join();
+        };
+    Runtime.getRuntime().addShutdownHook(new Thread(stop));
+    try {
+      worker.consume();
+    } finally {
+      worker.drain(graceSeconds);
+      drained.complete(null);
     }
   }
 }
