@@ -1,6 +1,8 @@
 """The routes."""
 
+import json
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from grpc import StatusCode
@@ -18,6 +20,7 @@ from shardq_router.calls.api import Api
 from shardq_router.http.console.routes import console_routes
 from shardq_router.http.gateway import Gateway
 from shardq_router.http.guard import Guard
+from shardq_router.http.openapi import describe
 from shardq_router.http.rpcs import JsonRpcs
 from shardq_router.http.statuses import HTTP_STATUS, HttpError, error_response
 
@@ -34,10 +37,20 @@ def build_app(
         api.keyring.require_metrics_reader(request.headers.get("authorization", ""))
         return await reporter.serve_scrape(request)
 
+    @cache
+    def document() -> str:
+        return json.dumps(describe(api.rpcs.values()), indent=1)
+
+    async def openapi(request: Request) -> Response:
+        return Response(document(), media_type="application/json")
+
+    gateway = Gateway(api)
     routes = [
         Route("/healthz", healthz),
         Route("/metrics", metrics),
-        Route("/v1/queues/{queue}/call", Gateway(api).serve, methods=["GET", "POST"]),
+        Route("/openapi.json", openapi),
+        Route("/v1/queues/{queue}/tasks", gateway.enqueue, methods=["POST"]),
+        Route("/v1/queues/{queue}/call", gateway.call, methods=["GET", "POST"]),
         Route("/v1/{service}/{rpc}", JsonRpcs(api).serve, methods=["POST"]),
         *console_routes(api),
     ]

@@ -1,4 +1,4 @@
-"""What a caller of /call asks for, read from its query and headers."""
+"""What a caller of a queue's routes asks for, read from its query and headers."""
 
 import re
 import secrets
@@ -39,14 +39,16 @@ def max_attempts_of(request: Request) -> int:
     return int(text)
 
 
-def key_of(request: Request) -> str:
+def key_of(request: Request, in_query: str = "") -> str:
     try:
         # Starlette reads headers as Latin-1.
         key = request.headers.get("idempotency-key", "").encode("latin-1").decode()
     except UnicodeDecodeError:
         raise Invalid("Idempotency-Key is not UTF-8") from None
     validate.check_key(key, "Idempotency-Key")
-    return key or secrets.token_hex(16)
+    if key and in_query and key != in_query:
+        raise Invalid("Idempotency-Key and the parameter key differ; give one")
+    return key or in_query or secrets.token_hex(16)
 
 
 def prefers_async(request: Request) -> bool:

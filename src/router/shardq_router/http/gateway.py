@@ -1,4 +1,4 @@
-"""/v1/queues/<queue>/call: request and reply, with a worker on the far side."""
+"""A queue's routes, whose body is a payload: /tasks enqueues it, and /call also awaits it."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -9,8 +9,14 @@ from grpc import StatusCode
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from shardq.v1.task_pb2 import NewTask
-from shardq.v1.task_service_pb2 import AwaitRequest, CallRequest, EnqueueRequest
+from shardq.v1.task_pb2 import NewTask, TaskState
+from shardq.v1.task_service_pb2 import (
+    ENQUEUE_OUTCOME_CREATED,
+    AwaitRequest,
+    CallRequest,
+    EnqueueOutcome,
+    EnqueueRequest,
+)
 from shardq_cluster.errors import ApiError, NotFound
 from shardq_cluster.security.principal import Principal
 from shardq_router.calls.api import Api
@@ -19,6 +25,7 @@ from shardq_router.http.bodies import read_body
 from shardq_router.http.callers import principal_of, while_connected
 from shardq_router.http.results import result_response
 from shardq_router.http.statuses import error_response
+from shardq_router.http.task_options import task_from
 from shardq_router.requests import validate
 
 
@@ -26,7 +33,31 @@ class Gateway:
     def __init__(self, api: Api) -> None:
         self._api = api
 
-    async def serve(self, request: Request) -> Response:
+    async def enqueue(self, request: Request) -> Response:
+        principal = principal_of(self._api, request, self._api.rpcs["TaskService/Enqueue"])
+        task = task_from(request.scope["query_string"])
+        task.queue = request.path_params["queue"]
+        task.key = options.key_of(request, task.key)
+        validate.check_ref(task)
+        return await _with_key(task.key, self._enqueue(request, principal, task))
+
+    async def _enqueue(self, request: Request, principal: Principal, task: NewTask) -> Response:
+        for name, value in options.task_headers_of(request).items():
+            task.headers.setdefault(name, value)
+        task.payload = await read_body(request, self._api.load)
+        # Checked here too, so that an error does not speak of a batch.
+        validate.check_task(task, task.ByteSize())
+        asked = EnqueueRequest(tasks=[task])
+        answer = await self._api.invoke(principal, "TaskService/Enqueue", asked, via="http")
+        [result] = answer.results
+        fields = {
+            "key": task.key,
+            "outcome": EnqueueOutcome.Name(result.outcome),
+            "state": TaskState.Name(result.state),
+        }
+        return JSONResponse(fields, 201 if result.outcome == ENQUEUE_OUTCOME_CREATED else 200)
+
+    async def call(self, request: Request) -> Response:
         first_rpc = "TaskService/Call" if request.method == "POST" else "TaskService/Await"
         principal = principal_of(self._api, request, self._api.rpcs[first_rpc])
         ref = AwaitRequest(queue=request.path_params["queue"])
