@@ -7,7 +7,7 @@ import pytest
 
 import shardq
 from shardq import NewTask
-from shardq._worker import desk, settler
+from shardq._worker import settler, slots
 from tests.support.cluster import free_address
 from tests.support.waiting import eventually
 
@@ -88,7 +88,7 @@ def test_a_worker_that_cannot_settle_stops_taking_tasks(client, worker, start, q
         refusals.append(len(calls))
         raise shardq.ResourceExhausted("overloaded")
 
-    monkeypatch.setattr(desk, "_MOST_UNREPORTED", 3)
+    monkeypatch.setattr(slots, "_MOST_UNREPORTED", 3)
     monkeypatch.setattr(settler, "settle_once", refuse)
     worker.handler(queue)(calls.append)
     client.enqueue_many([NewTask(queue)] * 10)

@@ -56,7 +56,7 @@ def _find_method(request: Any) -> Method:
 
 
 def is_repeatable(method: Method, request: Any) -> bool:
-    """False if a second copy could make a new task, wake one or run work again."""
+    """False if a second copy could make a new task, wake one, run work again or move time."""
     match method.name:
         case "Enqueue" | "Publish":
             return all(task.key for task in request.tasks)
@@ -66,7 +66,7 @@ def is_repeatable(method: Method, request: Any) -> bool:
             return bool(request.id)
         case "RetryTasks" | "CancelTasks" | "DeleteTasks":
             return bool(request.request_id)
-    return method.name not in ("Signal", "RetryChain")
+    return method.name not in ("Signal", "RetryChain", "AdvanceClock")
 
 
 def error_from(status: Status, address: str) -> errors.Error:
