@@ -27,6 +27,7 @@ from shardq_router.services.tasks import TaskService
 log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 6
+_LAST_ANSWERS_SECONDS = 1
 # Clients leave a router that is not serving, which a takeover of the only shard should not cause.
 _TAKEOVER_SECONDS = 3
 
@@ -69,9 +70,18 @@ async def serve(
             dispatcher.closing = True
             api.close()
             http.stop()
-            await grpc.server.stop(_DRAIN_SECONDS)
+            await _drain(grpc, api)
             await asyncio.wait([serving_http], timeout=_DRAIN_SECONDS)
             await dispatcher.finish_hand_backs(2)
+
+
+async def _drain(grpc: GrpcServer, api: Api) -> None:
+    """Waits for calls, but not for idle clients: some read their connection only during a call."""
+    stopping = asyncio.create_task(grpc.server.stop(_DRAIN_SECONDS), name="drain")
+    while api.load.held and not stopping.done():
+        await asyncio.wait([stopping], timeout=0.05)
+    await grpc.server.stop(_LAST_ANSWERS_SECONDS)
+    await stopping
 
 
 async def _report_health(services: StandardServices, topology: Topology) -> None:

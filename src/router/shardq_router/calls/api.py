@@ -218,4 +218,6 @@ class _CheckedStream:
 def _code_of(error: BaseException) -> StatusCode:
     if isinstance(error, ApiError):
         return error.code
-    return StatusCode.CANCELLED if isinstance(error, asyncio.CancelledError) else StatusCode.UNKNOWN
+    return (
+        StatusCode.CANCELLED if isinstance(error, asyncio.CancelledError) else StatusCode.INTERNAL
+    )
