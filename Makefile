@@ -27,11 +27,11 @@ run: $(RUNTIME)
 	@exec $(BIN)/shardq dev $(ARGS)
 
 test: lint
-	@$(NEED) postgres pgbouncer ps curl openssl prometheus compose kubectl
+	@$(NEED) postgres pgbouncer ps curl openssl prometheus compose kubectl git libfaketime
 	$(BIN)/pytest -n $(WORKERS) -m "not slow" $(OWN_TARGET:%=--ignore=%) $(ARGS)
 
 test-slow: $(TOOLS)
-	@$(NEED) postgres pgbouncer ps openssl nginx
+	@$(NEED) postgres pgbouncer ps openssl nginx git libfaketime
 	$(BIN)/pytest -n 2 -m slow $(OWN_TARGET:%=--ignore=%) $(ARGS)
 
 lint: $(TOOLS)
@@ -55,7 +55,7 @@ pins: $(BIN)/uv
 		pyproject.toml --group dev --output-file constraints.txt $(ARGS)
 
 test-install: $(TOOLS)
-	@$(NEED) postgres ps
+	@$(NEED) postgres ps git
 	$(BIN)/pytest tests/install $(ARGS)
 
 test-versions: $(RUNTIME)
@@ -74,7 +74,7 @@ test-browser: $(TOOLS)
 	$(BIN)/pytest tests/browser $(ARGS)
 
 chaos: $(TOOLS)
-	@$(NEED) postgres ps
+	@$(NEED) postgres ps git libfaketime
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 bench: $(TOOLS)

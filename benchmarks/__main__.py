@@ -6,10 +6,12 @@ import sys
 
 from benchmarks import features, scale
 from benchmarks.race import race
+from benchmarks.sdk_cost import sdk_cost
 from benchmarks.stage import Stage
 
 SCENARIOS = [
     race,
+    sdk_cost,
     scale.backlog,
     scale.spike,
     scale.steady,

@@ -125,6 +125,13 @@ need_compose() {
 
 need_kubectl() { has kubectl || conda_programs kubernetes-client kubectl || do_without kubectl; }
 
+need_libfaketime() {
+    .venv/bin/python -c 'from tests.support.clock import find_libfaketime as f; exit(not f())' ||
+        debian libfaketime || do_without libfaketime
+}
+
+need_git() { has git || packages git; }
+
 need_ps() { has ps pgrep || packages procps; }
 
 need_curl() { has curl || packages curl; }

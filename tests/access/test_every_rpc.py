@@ -130,7 +130,8 @@ def test_every_rpc_has_a_rule_and_a_row_here():
 @pytest.mark.parametrize(
     ("rpc", "send"),
     [(rpc, over_grpc) for rpc in TABLE]
-    + [(rpc, over_http) for rpc in TABLE if not METHODS[rpc].server_streaming],
+    + [(rpc, over_http) for rpc in TABLE if not METHODS[rpc].server_streaming]
+    + [("TaskService/Pull", over_http)],
 )
 def test_only_the_right_tokens_may_call(secured, rpc, send):
     allowed, make_request = TABLE[rpc]
@@ -146,6 +147,7 @@ def test_only_the_right_tokens_may_call(secured, rpc, send):
 ROUTES = {
     ("POST", "/v1/queues/{queue}/call"): PRODUCERS,
     ("GET", "/v1/queues/{queue}/call?key=k"): READERS,
+    ("POST", "/v1/queues/{queue}/tasks"): PRODUCERS,
     ("GET", "/metrics"): {"scraper", "root"},
 }
 
@@ -168,7 +170,7 @@ def test_every_route_is_tested_here(tmp_path):
     app = build_app(Mock(), ConfigWatcher(write(tmp_path)), bool, Mock())
     paths = {route.path for route in app.routes if not route.path.startswith("/static/")}
     tested = {path.partition("?")[0] for _, path in [*ROUTES, *PAGES]}
-    assert paths == tested | {"/healthz", "/v1/{service}/{rpc}"}
+    assert paths == tested | {"/healthz", "/openapi.json", "/v1/{service}/{rpc}"}
 
 
 @pytest.mark.parametrize(("method", "path"), [it for it in PAGES if not it[1].startswith("/log")])

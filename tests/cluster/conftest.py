@@ -1,7 +1,7 @@
 import pytest
 
+from shardq._addresses import split_address
 from shardq_cli.local.postgres import PrivatePostgres
-from shardq_cluster.config.file import split_address
 from tests.support.cluster import Cluster, free_address
 
 

@@ -9,8 +9,8 @@ from contextlib import closing, suppress
 import psycopg
 import pytest
 
+from shardq._addresses import split_address
 from shardq_cli.local.child import Child
-from shardq_cluster.config.file import split_address
 from tests.support.cluster import free_address, run_shardq
 from tests.support.proxy import Proxy
 from tests.support.stubs import Stubs, seconds

@@ -7,6 +7,7 @@ import click
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.duration_pb2 import Duration
 
+from shardq._messages import is_repeated
 from shardq.v1.admin_service_pb2 import Queue
 from shardq_cli import options
 
@@ -59,7 +60,7 @@ def _option(path: str, field: Any) -> Callable[[Any], Any]:
         FieldDescriptor.CPPTYPE_STRING: (options.TEXT, "TEXT"),
     }.get(field.cpp_type, (options.COUNT, "N"))
     return click.option(
-        f"--{flag}", type=kind, metavar=metavar, multiple=field.is_repeated, help=_HELP.get(path)
+        f"--{flag}", type=kind, metavar=metavar, multiple=is_repeated(field), help=_HELP.get(path)
     )
 
 

@@ -30,7 +30,8 @@ def test_every_rpc_that_http_serves_is_described(http):
 @pytest.fixture
 def described(make_cluster):
     """A cluster of the test's own, and its document as schemathesis reads it."""
-    schemathesis = pytest.importorskip("schemathesis")
+    import schemathesis  # Slow to import, and only slow tests need it.
+
     cluster = make_cluster()
     return cluster, schemathesis.openapi.from_dict(
         Http(cluster.routers[0].http).get("/openapi.json").json
@@ -88,6 +89,7 @@ def test_generated_requests_find_no_fault_and_no_mismatch(described):
 @pytest.mark.slow
 def test_answers_with_real_records_match(described):
     """Generated requests seldom name anything that exists."""
+    from schemathesis import openapi
     from schemathesis.core.failures import FailureGroup
 
     cluster, schema = described
@@ -115,6 +117,6 @@ def test_answers_with_real_records_match(described):
     # The check can fail.
     wrong = Http(cluster.routers[0].http).get("/openapi.json").json
     wrong["components"]["schemas"]["Queue"]["properties"]["lease"] = {"type": "integer"}
-    schema = pytest.importorskip("schemathesis").openapi.from_dict(wrong)
+    schema = openapi.from_dict(wrong)
     with pytest.raises(FailureGroup):
         rpc("AdminService/GetQueue", name="q")

@@ -10,7 +10,6 @@ from shardq.v1.task_pb2 import NewTask
 from shardq_cli import options
 from shardq_cli.session import Session, client_command
 from shardq_cli.showing.values import instant, word
-from shardq_cluster.values.ticks import cron_warning
 
 name_argument = click.argument("name")
 
@@ -72,6 +71,9 @@ def put(session: Session, **typed: Any) -> None:
     }
     request = admin.PutScheduleRequest(schedule=Schedule(task=task, **fields))
     session.show(session.ask(request).schedule)
+    # It imports grpc, which `shardq --help` must not wait for.
+    from shardq_cluster.values.ticks import cron_warning
+
     if warning := cron_warning(request.schedule.cron):
         click.echo(f"Warning: {warning}", err=True)
 

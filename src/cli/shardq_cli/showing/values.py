@@ -8,6 +8,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from shardq._messages import is_repeated
 from shardq.v1.task_pb2 import Attempt
 from shardq_cli.enums import short_names
 from shardq_cluster.values.error_text import main_line
@@ -32,7 +33,7 @@ def word(message: Message, name: str) -> str:
     value = getattr(message, name)
     if field.enum_type:
         return short_names(field.enum_type).get(value, str(value) if value else "")
-    if not field.is_repeated:
+    if not is_repeated(field):
         return _word(value)
     if hasattr(value, "items"):
         return "\n".join(f"{key}={_word(each)}" for key, each in sorted(value.items()))

@@ -4,7 +4,7 @@ import socket
 import ssl
 from collections.abc import Callable
 
-from shardq_cluster.config.file import split_address
+from shardq._addresses import split_address
 from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.errors import Refused, quoted
 from shardq_cluster.security.tls import Tls

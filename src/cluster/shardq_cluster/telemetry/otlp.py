@@ -1,9 +1,10 @@
 """Hands samples to the OpenTelemetry SDK, which pushes them as the OTEL_* variables say."""
 
+import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 
 from opentelemetry.sdk.metrics import MeterProvider, export
@@ -11,6 +12,8 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from shardq_cluster.telemetry.instruments import Counter, Distribution, Instrument, Sample
+
+log = logging.getLogger(__name__)
 
 _CUMULATIVE = export.AggregationTemporality.CUMULATIVE
 
@@ -21,10 +24,9 @@ def start_pushing(
     common_labels: Mapping[str, str],
 ) -> MeterProvider:
     """`read` is called on the SDK's thread. Raises ValueError for a bad setting."""
-    producer = _Producer(read, common_labels)
-    reader = export.PeriodicExportingMetricReader(_exporter(), metric_producers=[producer])
     # The variables have the last word.
     described = Resource.create(dict(resource)).merge(OTELResourceDetector().detect())
+    reader = _Reader(read, described, common_labels)
     return MeterProvider([reader], described, shutdown_on_exit=False)
 
 
@@ -46,18 +48,32 @@ def _exporter() -> export.MetricExporter:
     raise ValueError(f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol!r}; use http/protobuf or grpc")
 
 
-class _Producer(export.MetricProducer):
-    """Unlike an observable instrument, a producer can report a histogram counted elsewhere."""
+class _Reader(export.PeriodicExportingMetricReader):
+    """No instrument can report a histogram counted elsewhere, and MetricProducer needs SDK 1.46."""
 
     def __init__(
-        self, read: Callable[[], Sequence[Sample]], common_labels: Mapping[str, str]
+        self,
+        read: Callable[[], Sequence[Sample]],
+        resource: Resource,
+        common_labels: Mapping[str, str],
     ) -> None:
+        self._resource = resource
         self._read = read
         self._common_labels = common_labels
         self._scope = InstrumentationScope("shardq", version("shardq"))
         self._started_at = time.time_ns()
+        super().__init__(_exporter())
 
-    def produce(self, timeout_millis: float = 0) -> Iterable[export.ScopeMetrics]:
+    def collect(self, timeout_millis: float = 10_000) -> None:  # type: ignore[misc]
+        try:
+            metrics = export.ResourceMetrics(self._resource, self._produce(), schema_url="")
+        except Exception as error:
+            # It would end the SDK's thread, and with it every later push.
+            log.warning("Metrics could not be read for a push: %r", error)
+        else:
+            self._receive_metrics(export.MetricsData([metrics]), timeout_millis)
+
+    def _produce(self) -> list[export.ScopeMetrics]:
         by_instrument = defaultdict(list)
         for sample in self._read():
             by_instrument[sample.instrument].append(sample)

@@ -13,6 +13,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from shardq._messages import is_repeated
 from shardq.v1.task_pb2 import NewTask, Settlement
 from shardq_cluster.errors import Invalid, quoted
 from shardq_cluster.format.times import LAST_INSTANT, SECOND, duration, micros
@@ -77,7 +78,7 @@ def _times_in(message: Message, prefix: str = "") -> Iterator[tuple[str, Duratio
 
 def _values_of(message: Message, field: FieldDescriptor) -> list[tuple[str, Any]]:
     name = field.name
-    if not field.is_repeated:
+    if not is_repeated(field):
         return [(name, getattr(message, name))] if message.HasField(name) else []
     items = getattr(message, name)
     if field.message_type and field.message_type.GetOptions().map_entry:
@@ -92,7 +93,7 @@ def _fields_with_times(kind: Descriptor) -> list[FieldDescriptor]:
 
 def _leads_to_a_time(field: FieldDescriptor, within: tuple[Descriptor, ...]) -> bool:
     kind = field.message_type
-    if not kind or (field.is_repeated and kind in _BATCH_ITEMS):
+    if not kind or (is_repeated(field) and kind in _BATCH_ITEMS):
         return False
     if kind in _TIMES or kind in within:
         return True

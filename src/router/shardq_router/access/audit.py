@@ -11,6 +11,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.timestamp_pb2 import Timestamp
 from grpc import StatusCode
 
+from shardq._messages import is_repeated
 from shardq_cluster.security.principal import Principal, Scope
 
 log = logging.getLogger("shardq_router.audit")
@@ -52,7 +53,7 @@ def _described(message: Any) -> Iterator[tuple[str, object]]:
     for field, value in message.ListFields():
         if field.name in _PRIVATE or field.type == field.TYPE_BYTES:
             yield field.name, "(withheld)"
-        elif field.is_repeated:
+        elif is_repeated(field):
             yield field.name, [_value(field, item) for item in value[:_LONGEST_LIST]]
         else:
             yield field.name, _value(field, value)

@@ -9,6 +9,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.descriptor import Descriptor, FileDescriptor
 from google.protobuf.message import DecodeError, Message
 
+from shardq._messages import is_repeated
 from shardq_cluster.errors import Invalid
 from shardq_cluster.values.time_fields import check_times
 
@@ -82,11 +83,11 @@ def _repair(loose: Message, real: Descriptor) -> None:
     for twin_field, value in loose.ListFields():
         field = real.fields_by_number[twin_field.number]
         if field.message_type:
-            for item in value if field.is_repeated else [value]:
+            for item in value if is_repeated(field) else [value]:
                 _repair(item, field.message_type)
         elif field.type == field.TYPE_STRING:
             is_name = field.name in _NAMES and not real.GetOptions().map_entry
-            if field.is_repeated:
+            if is_repeated(field):
                 value[:] = [_repaired(item, is_name) for item in value]
             else:
                 setattr(loose, field.name, _repaired(value, is_name))

@@ -8,6 +8,7 @@ from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 
+from shardq._messages import is_repeated
 from shardq.limits import MAX_BATCH
 from shardq_cluster.errors import Invalid, quoted
 
@@ -54,12 +55,12 @@ def _check_message(fields: Any, kind: Descriptor, path: str) -> None:
         place = f"{path}.{name}" if path else name
         if name != field.name and field.name in fields:
             raise Invalid(f"{place} is also given as {field.name}")
-        if field.is_repeated and isinstance(value, list):
+        if is_repeated(field) and isinstance(value, list):
             if len(value) > MAX_BATCH:
                 raise Invalid(f"{place} has {len(value)} items; the limit is {MAX_BATCH}")
             for index, item in enumerate(value):
                 _check_value(item, field, f"{place}[{index}]")
-        elif not field.is_repeated and value is not None:
+        elif not is_repeated(field) and value is not None:
             _check_value(value, field, place)
 
 
