@@ -74,6 +74,7 @@ TABLE = {
     "TaskService/Subscribe": (CONSUMERS, lambda it: {"queues": [it.queue]}),
     "TaskService/Settle": (CONSUMERS, lambda it: {"settlements": [it.settlement()]}),
     "TaskService/GetTask": (READERS, lambda it: it.task),
+    "TaskService/ListSteps": (READERS, lambda it: it.task),
     "TaskService/Await": (READERS, Things.finished_task),
     "TaskService/Call": (PRODUCERS, lambda it: {"task": it.finished_task()}),
     "TaskService/Reschedule": (PRODUCERS, lambda it: it.task),
@@ -105,6 +106,7 @@ TABLE = {
     "ChainService/AwaitChain": (READERS, Things.aborted_chain),
     "ChainService/AbortChain": (PRODUCERS, Things.chain),
     "ChainService/RetryChain": (PRODUCERS, Things.aborted_chain),
+    "ChainService/DeleteChain": (ADMINS, Things.aborted_chain),
     "ChainService/ListChains": (LISTERS, lambda it: {}),
 }
 

@@ -32,6 +32,7 @@ _MOST_TURNS = 1000
 ALONE = SimpleNamespace(
     owners=["a"] * SLOT_COUNT,
     leaders={"a": None},
+    level=2,
     config=SimpleNamespace(current=SimpleNamespace(weights={"a": 1})),
 )
 

@@ -24,13 +24,15 @@ def _is_new(request: Any) -> bool:
             return bool(request.task.tenant)
         case "PutScheduleRequest":
             return bool(request.schedule.task.tenant)
+        case "SignalRequest":
+            return bool(request.name)
         case "StartChainRequest":
             return bool(request.tenant)
         case "UpdateQueueRequest":
             return bool(
                 request.queue.HasField("per_tenant") or request.queue.HasField("idle_expiry")
             )
-        case "ListTasksRequest" | "SummarizeErrorsRequest":
+        case "ListTasksRequest" | "SummarizeErrorsRequest" | "ListChainsRequest":
             return bool(request.filter.HasField("tenant"))
         case "RetryTasksRequest" | "CancelTasksRequest" | "DeleteTasksRequest":
             return bool(request.filter.HasField("tenant"))
@@ -38,4 +40,6 @@ def _is_new(request: Any) -> bool:
 
 
 def _is_new_settlement(settlement: Any) -> bool:
+    if settlement.HasField("spawn"):
+        return True
     return any(map(attrgetter("tenant"), settlement.complete.follow_ups))

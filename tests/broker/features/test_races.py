@@ -4,6 +4,7 @@ from itertools import count
 from types import SimpleNamespace
 
 from shardq.v1 import admin_service_pb2 as admin
+from shardq_broker.features.forwarding.job import Forwarder
 from shardq_broker.features.operations.job import BulkRunner
 from shardq_broker.features.schedules.job import Scheduler
 from shardq_broker.reports import search
@@ -17,6 +18,7 @@ from shardq_cluster.format.records import (
 from shardq_cluster.v1.link_pb2 import Need, Request
 from shardq_cluster.v1.records_pb2 import BREAKER_PHASE_OPEN, OperationRecord, QueueSettings
 from tests.broker import requests
+from tests.broker.harness import ALONE
 from tests.broker.jobs import Alone, put_schedule
 from tests.support.stubs import seconds
 
@@ -160,3 +162,16 @@ def test_an_operation_that_is_stopped_during_a_batch_counts_that_batch(shard):
     assert stopped.operation.state == admin.OPERATION_STATE_STOPPED
     assert stopped.operation.HasField("finish_time")
     assert stopped.operation.changed == 600 - shard.stored() == 250
+
+
+def test_erasure_waits_for_follow_ups_that_are_on_their_way_and_takes_them_too(shard):
+    shard.settle(shard.start(queue="other"), follow_ups=[{"queue": "q", "key": "private"}])
+    shard.advance(1)
+    start_operation(shard, "DELETE")
+    peers = Alone(shard)
+    peers.topology = ALONE
+    peers.run_once(BulkRunner(shard.leader, peers))
+    assert b"on their way" in shard.ask(Request(subjects=[OPERATION], get={})).task.payload
+    shard.advance(1)
+    peers.run_once(Forwarder(shard.leader, peers))
+    assert (shard.stored(), finish_operation(shard).changed, shard.stored()) == (1, 1, 0)

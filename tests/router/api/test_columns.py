@@ -28,7 +28,7 @@ def five_tasks(queue, odd_at=None, /, **oddity):
 
 
 def test_alike_tasks_are_read_as_columns():
-    terms, keys, payloads = bulk_tasks(EnqueueRequest(tasks=five_tasks("q")))
+    terms, keys, payloads, _ = bulk_tasks(EnqueueRequest(tasks=five_tasks("q")))
     assert terms == NewTask(queue="q")
     assert (keys[::4], payloads[::4]) == ([b"k0", b"k4"], [b"p0", b"p4"])
 

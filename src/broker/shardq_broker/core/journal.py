@@ -51,6 +51,7 @@ def _entry(
         ended_nonces=ended,
         last_serial=shard.last_serial,
         now=shard.now,
+        forwarded_below=shard.forwarded_below,
         cluster_level=shard.cluster_level,
         unverified_from=shard.unverified_from,
         verified_storage_id=shard.verified_storage_id,

@@ -32,7 +32,10 @@ LAPSED = 16
 STEP = 32  # Of a chain.
 OF_LARGE_CHAIN = 64
 STEP_FLAGS = STEP | OF_LARGE_CHAIN
+PARENT = 128  # Has a record of steps.
 DEAD_REASON_SHIFT = 8
+DEAD_REASON_MASK = 7
+CHILD = 2048  # Its parent has yet to hear of its end.
 
 # As max_attempts: the queue's setting applies.
 QUEUE_ATTEMPTS = -1

@@ -4,13 +4,16 @@ from shardq.limits import MAX_PAYLOAD_BYTES, MAX_PRIORITY, MAX_RESPONSE_BYTES
 from shardq.v1.task_pb2 import DEAD_REASON_EXPIRED, NewTask, RunAgain, Task
 from shardq.v1.task_service_pb2 import RescheduleRequest
 from shardq_broker.core.rows import (
+    CHILD,
     DEAD,
     DEAD_REASON_SHIFT,
     DEMOTED,
+    DONE,
     HAS_SUCCESSOR,
     LAPSED,
     OF_LARGE_CHAIN,
     OF_TENANT,
+    PARENT,
     QUEUE_ATTEMPTS,
     STARTED,
     STEP,
@@ -108,7 +111,7 @@ def make_pending(shard: Shard, row: Row, due_at: int) -> None:
 def start_over(shard: Shard, row: Row, due_at: int) -> None:
     """Make `row`, with its details loaded, a new run of the same task."""
     row.id, row.created_at = shard.new_id(row.identity), shard.now
-    row.attempts, row.flags = 0, row.flags & STEP_FLAGS
+    row.attempts, row.flags = 0, row.flags & (STEP_FLAGS | CHILD | PARENT)
     details = row.read_details()
     for name in ("last_error", "result", "result_headers", "signal"):
         details.shown.ClearField(name)
@@ -131,7 +134,11 @@ def finish(shard: Shard, before: Row, row: Row, lane: int, dead_reason: int = 0)
     """End the run. `row` is a copy of `before`, with whatever else changes."""
     queue = shard.queues[row.queue]
     has_successor = row.flags & HAS_SUCCESSOR
-    row.flags = row.flags & (LAPSED | STEP_FLAGS) | dead_reason << DEAD_REASON_SHIFT
+    if row.flags & CHILD:
+        shard.work.children[before.id] = row
+    if row.flags & PARENT and lane == DONE:
+        shard.work.completed_parents.add(before.id)
+    row.flags = row.flags & (LAPSED | STEP_FLAGS | PARENT) | dead_reason << DEAD_REASON_SHIFT
     if (
         lane == DEAD
         and row.group_length

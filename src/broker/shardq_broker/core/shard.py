@@ -10,7 +10,17 @@ from random import Random
 
 from shardq_broker.core.leases import Lease, Leases
 from shardq_broker.core.queues import QueueState
-from shardq_broker.core.rows import CANCELLED, DONE, ID_BITS, SLOT_BITS, STEP, WAITING, Row
+from shardq_broker.core.rows import (
+    CANCELLED,
+    CHILD,
+    DONE,
+    ID_BITS,
+    PARENT,
+    SLOT_BITS,
+    STEP,
+    WAITING,
+    Row,
+)
 from shardq_broker.core.slots import SlotTable
 from shardq_broker.core.windows import Budget
 from shardq_broker.features.limits.lending import Lender
@@ -21,6 +31,8 @@ from shardq_cluster.v1.records_pb2 import QueueSettings
 
 WINDOW_BYTES = 64 << 20
 GRACE = 10 * SECOND
+# A chain, a parent or a record of steps must follow what becomes of such a task.
+_FOLLOWED = STEP | CHILD | PARENT
 
 
 @dataclass(slots=True)
@@ -48,6 +60,17 @@ class WorkingSet:
     ended_watches: list[tuple[list[bytes], bytes]] = field(default_factory=list)
     # Tasks of chains that have finished or been revived, as they then were.
     steps: list[Row] = field(default_factory=list)
+    # Children that have ended, as they then were, by the id of their run.
+    children: dict[int, Row] = field(default_factory=dict)
+    # Parents that were cancelled, and those that have gone, as they last were.
+    cancelled_parents: list[Row] = field(default_factory=list)
+    gone_parents: list[Row] = field(default_factory=list)
+    # The ids of parents that completed, whose rows may be gone at once.
+    completed_parents: set[int] = field(default_factory=set)
+    # The entries of timers that are due.
+    timers: list[Row] = field(default_factory=list)
+    # The follow-ups that have been put into bundles.
+    bundled: int = 0
     # How awaited tasks ended; None if they were deleted.
     awaited: dict[bytes, Row | None] = field(default_factory=dict)
 
@@ -75,6 +98,8 @@ class Shard:
         self.unverified_from = 0
         self.storage_id = self.verified_storage_id = 0
         self.first_serial_of_term = 0
+        # Every parcel of the cluster with a lower id has been applied, so needs no receipt.
+        self.forwarded_below = 0
         self.settings_digest = 0
         # Queues that may refuse a task: they have a quota, or are being deleted.
         self.gated_queues: dict[str, QueueState] = {}
@@ -217,8 +242,8 @@ class Shard:
             queue.counts[before.lane] -= 1
             if before.group_length:
                 work.groups.add(identity[: before.group_length])
-            if before.flags & STEP:
-                self._note_step(before, after)
+            if before.flags & _FOLLOWED:
+                self._note_followed(before, after)
 
     def note_ending(self, row: Row) -> None:
         """Tell waiters and chains. Call before the transition, which may delete the row."""
@@ -226,6 +251,16 @@ class Shard:
             self.work.awaited.setdefault(row.identity, row)
         if row.flags & STEP and row.lane >= DONE:
             self.work.steps.append(row)
+
+    def _note_followed(self, before: Row, after: Row | None) -> None:
+        if before.flags & STEP:
+            self._note_step(before, after)
+        lost = before.flags & ~(after.flags if after else 0)
+        if lost & CHILD and before.id not in self.work.children:
+            removed = self.work.children[before.id] = before.copy()
+            removed.lane = CANCELLED
+        if lost & PARENT:
+            self.work.gone_parents.append(before)
 
     def _note_step(self, before: Row, after: Row | None) -> None:
         if after and after.flags & STEP:

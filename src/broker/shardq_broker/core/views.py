@@ -7,6 +7,7 @@ from shardq_broker.core.rows import (
     CANCELLED,
     CANCELLING,
     DEAD,
+    DEAD_REASON_MASK,
     DEAD_REASON_SHIFT,
     DONE,
     HAS_SUCCESSOR,
@@ -100,7 +101,7 @@ def shared_fields(
         priority=priority,
         attempt=attempt,
         max_attempts=None if max_attempts == QUEUE_ATTEMPTS else max_attempts,
-        dead_reason=api.DeadReason.ValueType(flags >> DEAD_REASON_SHIFT),
+        dead_reason=api.DeadReason.ValueType(flags >> DEAD_REASON_SHIFT & DEAD_REASON_MASK),
         lease_lapsed=bool(flags & LAPSED),
         has_successor=bool(flags & HAS_SUCCESSOR),
     ).SerializeToString()

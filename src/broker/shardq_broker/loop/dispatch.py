@@ -17,6 +17,7 @@ from shardq_broker.features.settings import commands as settings
 from shardq_broker.features.tenants import commands as tenants
 from shardq_broker.features.time_steps import commands as time_steps
 from shardq_broker.features.topics import commands as topics
+from shardq_broker.features.workflows import commands as workflows
 from shardq_broker.loop.caller import Caller
 from shardq_broker.loop.leader import Leader
 from shardq_broker.loop.turn import Call, Command, Stage, Turn
@@ -40,6 +41,7 @@ Report = Callable[[Leader, Readers], Awaitable[Reply]]
 # A call on a chain makes reads of its own, and looks through the turn's changes.
 _CHAIN_CALL_TASKS = 32
 _TAKE_OVERHEAD_TASKS = 16
+_PAGE_TASKS = 100
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ _ROUTES: dict[str, _InTurn | Callable[[Leader, Readers, Call], Awaitable[Reply]]
     "borrow": _InTurn(limits.lend),
     "publish": _InTurn(topics.publish, loads_subjects=False, bulk=True),
     "deliver": _InTurn(forwarding.deliver),
+    "oldest_parcel": _InTurn(forwarding.oldest_parcel, Stage.ALONE),
     "put_schedule": _InTurn(schedules.put),
     "delete_schedule": _InTurn(schedules.delete),
     "start_operation": _InTurn(operations.start),
@@ -90,6 +93,11 @@ _ROUTES: dict[str, _InTurn | Callable[[Leader, Readers, Call], Awaitable[Reply]]
     "update_tenant": _InTurn(tenants.update_tenant),
     "await_recalls": tenant_reports.await_recalls,
     "count_tenants": tenant_reports.count_tenants,
+    "named_signal": _InTurn(workflows.signal),
+    "list_steps": _InTurn(
+        workflows.list_steps, Stage.OPEN, loads_subjects=False, tasks=_PAGE_TASKS
+    ),
+    "delete_chain": _InTurn(chains.delete, tasks=_CHAIN_CALL_TASKS),
     "count_tasks": reports.count_tasks,
     "read_queues": reports.read_queues,
     "list_tasks": reports.list_tasks,

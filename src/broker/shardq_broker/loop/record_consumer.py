@@ -24,11 +24,13 @@ class LeasedRecord(NamedTuple, Generic[M]):
 
 
 class RecordConsumer(Generic[M]):
-    def __init__(self, leader: Leader, queue: str, kind: type[M], at_once: int) -> None:
+    def __init__(
+        self, leader: Leader, queue: str, kind: type[M], at_once: int, max_bytes: int = 4 << 20
+    ) -> None:
         self._leader = leader
         self._kind = kind
         self._take = Take(
-            queue=queue, rank=DEMOTED - 1, count=at_once, max_bytes=4 << 20, at_least_one=True
+            queue=queue, rank=DEMOTED - 1, count=at_once, max_bytes=max_bytes, at_least_one=True
         )
         self._caller = Caller(router=False)
         self._wanted = False

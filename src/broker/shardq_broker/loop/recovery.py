@@ -30,6 +30,7 @@ async def recover(shard: Shard, connection: Connection, entries: list[bytes], cl
     last, postgres_time = replayed.last, await timeline.postgres_time(connection)
     clock.start(postgres_time, last.now)
     shard.now = clock.now()
+    shard.forwarded_below = last.forwarded_below
     shard.last_serial = max(last.last_serial, first_serial_at(max(shard.now, postgres_time)))
     shard.first_serial_of_term = shard.last_serial + 1
     shard.cluster_level = max(last.cluster_level, 1)

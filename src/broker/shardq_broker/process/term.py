@@ -4,7 +4,7 @@ import asyncio
 
 import psycopg
 
-from shardq_broker.features.forwarding.job import Forwarder
+from shardq_broker.features.forwarding.job import Forwarder, ReceiptSweeper
 from shardq_broker.features.idle_expiry.job import IdleExpiry
 from shardq_broker.features.limits.job import Borrower
 from shardq_broker.features.moves.job import Mover
@@ -13,6 +13,7 @@ from shardq_broker.features.restores.job import Verifier
 from shardq_broker.features.schedules.job import Scheduler
 from shardq_broker.features.settings.job import SettingsSync
 from shardq_broker.features.tenants.job import TenantBorrower
+from shardq_broker.features.workflows.job import Cleaner
 from shardq_broker.loop.caller import Caller
 from shardq_broker.loop.dispatch import Report, dispatch
 from shardq_broker.loop.jobs import Job, keep_running
@@ -48,6 +49,8 @@ class Term:
             Mover(self.leader, self._peers, self._readers),
             TenantBorrower(self.leader, self._peers, self.number, self._tasks),
             IdleExpiry(self.leader, self._peers),
+            Cleaner(self.leader),
+            ReceiptSweeper(self.leader, self._peers),
             Forwarder(self.leader, self._peers),
             Scheduler(self.leader, self._peers),
             BulkRunner(self.leader, self._peers),

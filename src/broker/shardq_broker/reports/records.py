@@ -84,6 +84,7 @@ async def _show_chains(
         for place, row in rows.items()
         if wanted.state in (0, (chain := content_of(row, api.Chain)).state)
         and chain.id.startswith(wanted.id_prefix)
+        and (not wanted.HasField("tenant") or chain.tenant == wanted.tenant)
         and (not wanted.HasField("resource") or chain.resource == wanted.resource)
     }
     running = {

@@ -61,6 +61,8 @@ async def list_tasks(shard: Shard, connection: Connection, request: ListTasks) -
             items=[row.identity + row.id.to_bytes(ID_BYTES) for row in rows],
             places=places,
             searched_to=searched_to,
+            forwarding=not request.after
+            and await listings.has_parcels(connection, slots, request.subjects_until),
             slots=slots if shard.slots.version == version else b"",
         )
     if request.include_payloads:
@@ -78,9 +80,11 @@ async def list_tasks(shard: Shard, connection: Connection, request: ListTasks) -
         for task in page.tasks:
             task.ClearField("payload")
             task.ClearField("result")
-            task.ClearField("history")
             if task.HasField("signal"):
                 task.signal.ClearField("data")
+            if task.HasField("flow"):
+                task.flow.ClearField("recent")
+                task.flow.recent_after = task.flow.revision
             if task.HasField("chain"):
                 task.chain.ClearField("results")
     return page

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from psycopg import OperationalError
 from psycopg_pool import AsyncConnectionPool
 
-from shardq_broker.core.rows import ID_BITS, ID_MASK, Row
+from shardq_broker.core.rows import ID_BITS, ID_MASK, WAITING, Row
 from shardq_broker.store.arrays import integers, texts
 from shardq_broker.store.reads import IN_SLOTS, OF_TENANTS, ROW, ROW_WITHOUT_PAYLOAD
 from shardq_broker.store.session import Connection, Database, fetch
+from shardq_cluster.format.records import OUTBOX
 
 Readers = AsyncConnectionPool[Connection]
 
@@ -167,3 +168,21 @@ async def newest_records(
         limit,
     )
     return [Row(*row) for row in found]
+
+
+_PARCELS = (
+    f"tasks WHERE queue = $2 AND lane BETWEEN 0 AND {WAITING} AND ready_at >= 0 AND {IN_SLOTS}"
+)
+
+
+async def has_parcels(connection: Connection, slots: bytes, until: int) -> bool:
+    """Whether the outbox still has something from up to this time."""
+    statement = f"SELECT 1 FROM {_PARCELS} AND created_at <= $3::bigint LIMIT 1"
+    return bool(await fetch(connection, statement, slots, OUTBOX, until))
+
+
+async def oldest_parcel(connection: Connection, slots: bytearray) -> int:
+    """The lowest id in the outbox, or 0."""
+    statement = f"SELECT coalesce(min(id), 0) FROM {_PARCELS}"
+    [(oldest,)] = await fetch(connection, statement, slots, OUTBOX)
+    return int(oldest)

@@ -22,6 +22,8 @@ RECEIPTS = INTERNAL + "receipt"
 SCHEDULES = INTERNAL + "schedule"
 OPERATIONS = INTERNAL + "operation"
 CHAINS = INTERNAL + "chain"
+FLOW_STEPS = INTERNAL + "step"
+CLEANUPS = INTERNAL + "cleanup"
 # An ordinary queue. Records that the broker cannot handle become dead tasks in it.
 DAMAGED = "shardq.damaged"
 

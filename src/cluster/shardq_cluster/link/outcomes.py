@@ -18,6 +18,8 @@ TOO_LARGE = 250
 UNDELIVERABLE = 249
 # It has something that only a newer shardq knows.
 UNKNOWN = 248
+# A spawn would take its task's record over the limit of steps.
+TOO_MANY_STEPS = 247
 
 # For leases.
 OPEN = 1

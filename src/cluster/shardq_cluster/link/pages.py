@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from shardq_cluster.format.identity import SLOT_COUNT
 from shardq_cluster.v1.link_pb2 import Page
 
 T = TypeVar("T")
@@ -21,3 +22,8 @@ def in_order(
         if not reached or place <= reached
     }
     return [(place, found[place]) for place in sorted(found)], reached
+
+
+def covers_every_slot(pages: Sequence[Page]) -> bool:
+    """Whether each slot was read by exactly one shard."""
+    return sum(int.from_bytes(page.slots) for page in pages) == int.from_bytes(b"\1" * SLOT_COUNT)

@@ -353,6 +353,10 @@ class Request(_message.Message):
     UPDATE_TENANT_FIELD_NUMBER: _builtins.int
     COUNT_TENANTS_FIELD_NUMBER: _builtins.int
     AWAIT_RECALLS_FIELD_NUMBER: _builtins.int
+    LIST_STEPS_FIELD_NUMBER: _builtins.int
+    NAMED_SIGNAL_FIELD_NUMBER: _builtins.int
+    DELETE_CHAIN_FIELD_NUMBER: _builtins.int
+    OLDEST_PARCEL_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     list_workers: _builtins.str
     """The argument is a queue, or empty for all."""
@@ -446,6 +450,16 @@ class Request(_message.Message):
     def update_tenant(self) -> _admin_service_pb2.UpdateTenantRequest: ...
     @_builtins.property
     def count_tenants(self) -> Global___CountTenants: ...
+    @_builtins.property
+    def list_steps(self) -> _task_service_pb2.ListStepsRequest: ...
+    @_builtins.property
+    def named_signal(self) -> _task_service_pb2.SignalRequest: ...
+    @_builtins.property
+    def delete_chain(self) -> _empty_pb2.Empty: ...
+    @_builtins.property
+    def oldest_parcel(self) -> _empty_pb2.Empty:
+        """Answers with `count`, an id below every parcel that is or will be in these `page.slots`."""
+
     def __init__(
         self,
         *,
@@ -490,12 +504,16 @@ class Request(_message.Message):
         update_tenant: _admin_service_pb2.UpdateTenantRequest | None = ...,
         count_tenants: Global___CountTenants | None = ...,
         await_recalls: _builtins.str = ...,
+        list_steps: _task_service_pb2.ListStepsRequest | None = ...,
+        named_signal: _task_service_pb2.SignalRequest | None = ...,
+        delete_chain: _empty_pb2.Empty | None = ...,
+        oldest_parcel: _empty_pb2.Empty | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "operation", b"operation", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "operation", b"operation", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call", "consumers", "list_workers", "advance_clock", "adopt_rows", "update_tenant", "count_tenants", "await_recalls"]  # noqa: Y015
+    _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call", "consumers", "list_workers", "advance_clock", "adopt_rows", "update_tenant", "count_tenants", "await_recalls", "list_steps", "named_signal", "delete_chain", "oldest_parcel"]  # noqa: Y015
     _WhichOneofArgType_operation: _TypeAlias = _typing.Literal["operation", b"operation"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_operation) -> _WhichOneofReturnType_operation | None: ...
 
@@ -911,10 +929,13 @@ class Page(_message.Message):
     SEARCHED_TO_FIELD_NUMBER: _builtins.int
     ITEMS_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
+    FORWARDING_FIELD_NUMBER: _builtins.int
     searched_to: _builtins.bytes
     """Nothing else matches up to here. Empty if the search reached the end."""
     slots: _builtins.bytes
     """A byte for each slot that was searched. Empty if slots moved meanwhile."""
+    forwarding: _builtins.bool
+    """For operations: parcels from before subjects_until have yet to leave this shard."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Task]: ...
     @_builtins.property
@@ -933,10 +954,11 @@ class Page(_message.Message):
         searched_to: _builtins.bytes = ...,
         items: _abc.Iterable[_builtins.bytes] | None = ...,
         slots: _builtins.bytes = ...,
+        forwarding: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items", "places", b"places", "searched_to", b"searched_to", "slots", b"slots", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["forwarding", b"forwarding", "items", b"items", "places", b"places", "searched_to", b"searched_to", "slots", b"slots", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1223,9 +1245,11 @@ class Handover(_message.Message):
     LEASES_FIELD_NUMBER: _builtins.int
     LAST_SERIAL_FIELD_NUMBER: _builtins.int
     NOW_FIELD_NUMBER: _builtins.int
+    FORWARDED_BELOW_FIELD_NUMBER: _builtins.int
     last_serial: _builtins.int
     now: _builtins.int
     """The source's time."""
+    forwarded_below: _builtins.int
     @_builtins.property
     def leases(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.LeaseBatch]: ...
     def __init__(
@@ -1234,10 +1258,11 @@ class Handover(_message.Message):
         leases: _abc.Iterable[_records_pb2.LeaseBatch] | None = ...,
         last_serial: _builtins.int = ...,
         now: _builtins.int = ...,
+        forwarded_below: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_serial", b"last_serial", "leases", b"leases", "now", b"now"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["forwarded_below", b"forwarded_below", "last_serial", b"last_serial", "leases", b"leases", "now", b"now"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -19,7 +19,7 @@ from shardq.v1 import schedule_pb2 as shardq_dot_v1_dot_schedule__pb2
 from shardq.v1 import task_pb2 as shardq_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fshardq_cluster/v1/records.proto\x12\x11shardq_cluster.v1\x1a\x1dshardq/v1/admin_service.proto\x1a\x1dshardq/v1/chain_service.proto\x1a\x18shardq/v1/schedule.proto\x1a\x14shardq/v1/task.proto\"\xbd\x01\n\x07\x44\x65tails\x12\x1e\n\x05shown\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Task\x12/\n\tsuccessor\x18\x02 \x01(\x0b\x32\x1c.shardq_cluster.v1.Successor\x12+\n\x0c\x65\x61rly_signal\x18\x03 \x01(\x0b\x32\x15.shardq.v1.TaskSignal\x12#\n\x07history\x18\x04 \x03(\x0b\x32\x12.shardq.v1.Attempt\x12\x0f\n\x07\x64\x61maged\x18\x05 \x01(\x0c\"L\n\tSuccessor\x12 \n\x04task\x18\x01 \x01(\x0b\x32\x12.shardq.v1.NewTask\x12\x0e\n\x06\x64ue_at\x18\x02 \x01(\x03\x12\r\n\x05topic\x18\x03 \x01(\t\"\xf2\x01\n\x0cJournalEntry\x12-\n\x06leases\x18\x01 \x03(\x0b\x32\x1d.shardq_cluster.v1.LeaseBatch\x12\x14\n\x0c\x65nded_nonces\x18\x02 \x03(\x0c\x12.\n\x06\x63ounts\x18\x03 \x03(\x0b\x32\x1e.shardq_cluster.v1.QueueCounts\x12\x13\n\x0blast_serial\x18\x04 \x01(\x03\x12\x0b\n\x03now\x18\x05 \x01(\x03\x12\x15\n\rcluster_level\x18\x06 \x01(\x05\x12\x17\n\x0funverified_from\x18\x07 \x01(\x03\x12\x1b\n\x13verified_storage_id\x18\x08 \x01(\x06\"v\n\nLeaseBatch\x12\x0e\n\x06tokens\x18\x01 \x03(\x0c\x12\x12\n\nexpires_at\x18\x02 \x01(\x03\x12\x0e\n\x06length\x18\x03 \x01(\x03\x12\x12\n\nstarted_at\x18\x04 \x01(\x03\x12\x0e\n\x06worker\x18\x05 \x01(\t\x12\x10\n\x08progress\x18\x06 \x01(\x0c\"\x95\x01\n\x0bQueueCounts\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x44\n\x0crows_by_lane\x18\x02 \x03(\x0b\x32..shardq_cluster.v1.QueueCounts.RowsByLaneEntry\x1a\x31\n\x0fRowsByLaneEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xc0\x01\n\rQueueSettings\x12\x1f\n\x05queue\x18\x01 \x01(\x0b\x32\x10.shardq.v1.Queue\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x10\n\x08\x64\x65leting\x18\x03 \x01(\t\x12\x0f\n\x07\x64\x65leted\x18\x04 \x01(\x08\x12\x0e\n\x06tenant\x18\x05 \x01(\t\x12.\n\rtenant_limits\x18\x06 \x01(\x0b\x32\x17.shardq.v1.TenantLimits\x12\x1a\n\x12\x64\x65leted_at_version\x18\x07 \x01(\x03\"y\n\x06Parcel\x12!\n\x05tasks\x18\x01 \x03(\x0b\x32\x12.shardq.v1.NewTask\x12%\n\tsignal_to\x18\x02 \x01(\x0b\x32\x12.shardq.v1.TaskRef\x12%\n\x06signal\x18\x03 \x01(\x0b\x32\x15.shardq.v1.TaskSignal\"!\n\x07Receipt\x12\x16\n\x0elast_parcel_id\x18\x01 \x01(\x03\"\x85\x01\n\x0eScheduleRecord\x12%\n\x08schedule\x18\x01 \x01(\x0b\x32\x13.shardq.v1.Schedule\x12\x0f\n\x07next_at\x18\x02 \x01(\x03\x12\x11\n\tlast_task\x18\x03 \x01(\x0c\x12\x13\n\x0blast_parcel\x18\x04 \x01(\x0c\x12\x13\n\x0b\x63\x61tching_up\x18\x05 \x01(\x08\"v\n\x0fOperationRecord\x12\'\n\toperation\x18\x01 \x01(\x0b\x32\x14.shardq.v1.Operation\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x0c\x12\x1b\n\x13\x63hanged_before_pass\x18\x03 \x01(\x03\x12\x0e\n\x06passes\x18\x04 \x01(\x05\"I\n\x06Shares\x12\x0e\n\x06leases\x18\x01 \x01(\x03\x12\x0f\n\x07permits\x18\x02 \x01(\x03\x12\r\n\x05\x62urst\x18\x03 \x01(\x03\x12\x0f\n\x07pending\x18\x04 \x01(\x03\"\xa0\x02\n\x06Ledger\x12\x39\n\x08\x61\x63\x63ounts\x18\x01 \x03(\x0b\x32\'.shardq_cluster.v1.Ledger.AccountsEntry\x12\x30\n\x07\x62reaker\x18\x02 \x01(\x0e\x32\x1f.shardq_cluster.v1.BreakerPhase\x12\x15\n\rbreaker_since\x18\x03 \x01(\x03\x12\x1a\n\x12permits_busy_until\x18\x04 \x01(\x03\x12\x12\n\nburst_debt\x18\x05 \x01(\x01\x12\x15\n\rburst_debt_at\x18\x06 \x01(\x03\x1aK\n\rAccountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.shardq_cluster.v1.Account:\x02\x38\x01\"\x8c\x01\n\x07\x41\x63\x63ount\x12\'\n\x04held\x18\x01 \x01(\x0b\x32\x19.shardq_cluster.v1.Shares\x12\x0c\n\x04term\x18\x02 \x01(\x03\x12\x10\n\x08sequence\x18\x03 \x01(\x03\x12\x18\n\x10settings_version\x18\x04 \x01(\x03\x12\x1e\n\x16only_permit_busy_until\x18\x05 \x01(\x03*{\n\x0c\x42reakerPhase\x12\x1d\n\x19\x42REAKER_PHASE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x42REAKER_PHASE_OPEN\x10\x01\x12\x19\n\x15\x42REAKER_PHASE_PROBING\x10\x02\x12\x19\n\x15\x42REAKER_PHASE_RAMPING\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fshardq_cluster/v1/records.proto\x12\x11shardq_cluster.v1\x1a\x1dshardq/v1/admin_service.proto\x1a\x1dshardq/v1/chain_service.proto\x1a\x18shardq/v1/schedule.proto\x1a\x14shardq/v1/task.proto\"\xef\x01\n\x07\x44\x65tails\x12\x1e\n\x05shown\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Task\x12/\n\tsuccessor\x18\x02 \x01(\x0b\x32\x1c.shardq_cluster.v1.Successor\x12+\n\x0c\x65\x61rly_signal\x18\x03 \x01(\x0b\x32\x15.shardq.v1.TaskSignal\x12#\n\x07history\x18\x04 \x03(\x0b\x32\x12.shardq.v1.Attempt\x12\x0f\n\x07\x64\x61maged\x18\x05 \x01(\x0c\x12\x30\n\nflow_state\x18\x06 \x01(\x0b\x32\x1c.shardq_cluster.v1.FlowState\"L\n\tSuccessor\x12 \n\x04task\x18\x01 \x01(\x0b\x32\x12.shardq.v1.NewTask\x12\x0e\n\x06\x64ue_at\x18\x02 \x01(\x03\x12\r\n\x05topic\x18\x03 \x01(\t\"\x8b\x02\n\x0cJournalEntry\x12-\n\x06leases\x18\x01 \x03(\x0b\x32\x1d.shardq_cluster.v1.LeaseBatch\x12\x14\n\x0c\x65nded_nonces\x18\x02 \x03(\x0c\x12.\n\x06\x63ounts\x18\x03 \x03(\x0b\x32\x1e.shardq_cluster.v1.QueueCounts\x12\x13\n\x0blast_serial\x18\x04 \x01(\x03\x12\x0b\n\x03now\x18\x05 \x01(\x03\x12\x15\n\rcluster_level\x18\x06 \x01(\x05\x12\x17\n\x0funverified_from\x18\x07 \x01(\x03\x12\x1b\n\x13verified_storage_id\x18\x08 \x01(\x06\x12\x17\n\x0f\x66orwarded_below\x18\t \x01(\x03\"v\n\nLeaseBatch\x12\x0e\n\x06tokens\x18\x01 \x03(\x0c\x12\x12\n\nexpires_at\x18\x02 \x01(\x03\x12\x0e\n\x06length\x18\x03 \x01(\x03\x12\x12\n\nstarted_at\x18\x04 \x01(\x03\x12\x0e\n\x06worker\x18\x05 \x01(\t\x12\x10\n\x08progress\x18\x06 \x01(\x0c\"\x95\x01\n\x0bQueueCounts\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x44\n\x0crows_by_lane\x18\x02 \x03(\x0b\x32..shardq_cluster.v1.QueueCounts.RowsByLaneEntry\x1a\x31\n\x0fRowsByLaneEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xc0\x01\n\rQueueSettings\x12\x1f\n\x05queue\x18\x01 \x01(\x0b\x32\x10.shardq.v1.Queue\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x10\n\x08\x64\x65leting\x18\x03 \x01(\t\x12\x0f\n\x07\x64\x65leted\x18\x04 \x01(\x08\x12\x0e\n\x06tenant\x18\x05 \x01(\t\x12.\n\rtenant_limits\x18\x06 \x01(\x0b\x32\x17.shardq.v1.TenantLimits\x12\x1a\n\x12\x64\x65leted_at_version\x18\x07 \x01(\x03\"\x90\x02\n\x06Parcel\x12!\n\x05tasks\x18\x01 \x03(\x0b\x32\x12.shardq.v1.NewTask\x12%\n\tsignal_to\x18\x02 \x01(\x0b\x32\x12.shardq.v1.TaskRef\x12%\n\x06signal\x18\x03 \x01(\x0b\x32\x15.shardq.v1.TaskSignal\x12*\n\x08\x63hildren\x18\x04 \x03(\x0b\x32\x18.shardq_cluster.v1.Child\x12)\n\x07\x63\x61ncels\x18\x05 \x03(\x0b\x32\x18.shardq_cluster.v1.Child\x12*\n\x07\x65ndings\x18\x06 \x03(\x0b\x32\x19.shardq_cluster.v1.Ending\x12\x12\n\ncreated_at\x18\x07 \x01(\x03\"!\n\x07Receipt\x12\x16\n\x0elast_parcel_id\x18\x01 \x01(\x03\"\x85\x01\n\x0eScheduleRecord\x12%\n\x08schedule\x18\x01 \x01(\x0b\x32\x13.shardq.v1.Schedule\x12\x0f\n\x07next_at\x18\x02 \x01(\x03\x12\x11\n\tlast_task\x18\x03 \x01(\x0c\x12\x13\n\x0blast_parcel\x18\x04 \x01(\x0c\x12\x13\n\x0b\x63\x61tching_up\x18\x05 \x01(\x08\"v\n\x0fOperationRecord\x12\'\n\toperation\x18\x01 \x01(\x0b\x32\x14.shardq.v1.Operation\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x0c\x12\x1b\n\x13\x63hanged_before_pass\x18\x03 \x01(\x03\x12\x0e\n\x06passes\x18\x04 \x01(\x05\"I\n\x06Shares\x12\x0e\n\x06leases\x18\x01 \x01(\x03\x12\x0f\n\x07permits\x18\x02 \x01(\x03\x12\r\n\x05\x62urst\x18\x03 \x01(\x03\x12\x0f\n\x07pending\x18\x04 \x01(\x03\"\xa0\x02\n\x06Ledger\x12\x39\n\x08\x61\x63\x63ounts\x18\x01 \x03(\x0b\x32\'.shardq_cluster.v1.Ledger.AccountsEntry\x12\x30\n\x07\x62reaker\x18\x02 \x01(\x0e\x32\x1f.shardq_cluster.v1.BreakerPhase\x12\x15\n\rbreaker_since\x18\x03 \x01(\x03\x12\x1a\n\x12permits_busy_until\x18\x04 \x01(\x03\x12\x12\n\nburst_debt\x18\x05 \x01(\x01\x12\x15\n\rburst_debt_at\x18\x06 \x01(\x03\x1aK\n\rAccountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.shardq_cluster.v1.Account:\x02\x38\x01\"\x8c\x01\n\x07\x41\x63\x63ount\x12\'\n\x04held\x18\x01 \x01(\x0b\x32\x19.shardq_cluster.v1.Shares\x12\x0c\n\x04term\x18\x02 \x01(\x03\x12\x10\n\x08sequence\x18\x03 \x01(\x03\x12\x18\n\x10settings_version\x18\x04 \x01(\x03\x12\x1e\n\x16only_permit_busy_until\x18\x05 \x01(\x03\"H\n\tFlowState\x12\x1d\n\x04wait\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Wait\x12\x1c\n\x14\x65vents_at_last_start\x18\x02 \x01(\x05\"L\n\x05\x43hild\x12 \n\x04task\x18\x01 \x01(\x0b\x32\x12.shardq.v1.NewTask\x12!\n\x06parent\x18\x02 \x01(\x0b\x32\x11.shardq.v1.Parent\"N\n\x06\x45nding\x12!\n\x06parent\x18\x01 \x01(\x0b\x32\x11.shardq.v1.Parent\x12!\n\x04step\x18\x02 \x01(\x0b\x32\x13.shardq.v1.FlowStep\"Z\n\x07\x43leanup\x12!\n\x06parent\x18\x01 \x01(\x0b\x32\x11.shardq.v1.Parent\x12\x0e\n\x06\x63\x61ncel\x18\x02 \x01(\x08\x12\r\n\x05\x65rase\x18\x03 \x01(\x08\x12\r\n\x05\x61\x66ter\x18\x04 \x01(\x03*{\n\x0c\x42reakerPhase\x12\x1d\n\x19\x42REAKER_PHASE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x42REAKER_PHASE_OPEN\x10\x01\x12\x19\n\x15\x42REAKER_PHASE_PROBING\x10\x02\x12\x19\n\x15\x42REAKER_PHASE_RAMPING\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -30,36 +30,44 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_QUEUECOUNTS_ROWSBYLANEENTRY']._serialized_options = b'8\001'
   _globals['_LEDGER_ACCOUNTSENTRY']._loaded_options = None
   _globals['_LEDGER_ACCOUNTSENTRY']._serialized_options = b'8\001'
-  _globals['_BREAKERPHASE']._serialized_start=2069
-  _globals['_BREAKERPHASE']._serialized_end=2192
+  _globals['_BREAKERPHASE']._serialized_start=2620
+  _globals['_BREAKERPHASE']._serialized_end=2743
   _globals['_DETAILS']._serialized_start=165
-  _globals['_DETAILS']._serialized_end=354
-  _globals['_SUCCESSOR']._serialized_start=356
-  _globals['_SUCCESSOR']._serialized_end=432
-  _globals['_JOURNALENTRY']._serialized_start=435
-  _globals['_JOURNALENTRY']._serialized_end=677
-  _globals['_LEASEBATCH']._serialized_start=679
-  _globals['_LEASEBATCH']._serialized_end=797
-  _globals['_QUEUECOUNTS']._serialized_start=800
-  _globals['_QUEUECOUNTS']._serialized_end=949
-  _globals['_QUEUECOUNTS_ROWSBYLANEENTRY']._serialized_start=900
-  _globals['_QUEUECOUNTS_ROWSBYLANEENTRY']._serialized_end=949
-  _globals['_QUEUESETTINGS']._serialized_start=952
-  _globals['_QUEUESETTINGS']._serialized_end=1144
-  _globals['_PARCEL']._serialized_start=1146
-  _globals['_PARCEL']._serialized_end=1267
-  _globals['_RECEIPT']._serialized_start=1269
-  _globals['_RECEIPT']._serialized_end=1302
-  _globals['_SCHEDULERECORD']._serialized_start=1305
-  _globals['_SCHEDULERECORD']._serialized_end=1438
-  _globals['_OPERATIONRECORD']._serialized_start=1440
-  _globals['_OPERATIONRECORD']._serialized_end=1558
-  _globals['_SHARES']._serialized_start=1560
-  _globals['_SHARES']._serialized_end=1633
-  _globals['_LEDGER']._serialized_start=1636
-  _globals['_LEDGER']._serialized_end=1924
-  _globals['_LEDGER_ACCOUNTSENTRY']._serialized_start=1849
-  _globals['_LEDGER_ACCOUNTSENTRY']._serialized_end=1924
-  _globals['_ACCOUNT']._serialized_start=1927
-  _globals['_ACCOUNT']._serialized_end=2067
+  _globals['_DETAILS']._serialized_end=404
+  _globals['_SUCCESSOR']._serialized_start=406
+  _globals['_SUCCESSOR']._serialized_end=482
+  _globals['_JOURNALENTRY']._serialized_start=485
+  _globals['_JOURNALENTRY']._serialized_end=752
+  _globals['_LEASEBATCH']._serialized_start=754
+  _globals['_LEASEBATCH']._serialized_end=872
+  _globals['_QUEUECOUNTS']._serialized_start=875
+  _globals['_QUEUECOUNTS']._serialized_end=1024
+  _globals['_QUEUECOUNTS_ROWSBYLANEENTRY']._serialized_start=975
+  _globals['_QUEUECOUNTS_ROWSBYLANEENTRY']._serialized_end=1024
+  _globals['_QUEUESETTINGS']._serialized_start=1027
+  _globals['_QUEUESETTINGS']._serialized_end=1219
+  _globals['_PARCEL']._serialized_start=1222
+  _globals['_PARCEL']._serialized_end=1494
+  _globals['_RECEIPT']._serialized_start=1496
+  _globals['_RECEIPT']._serialized_end=1529
+  _globals['_SCHEDULERECORD']._serialized_start=1532
+  _globals['_SCHEDULERECORD']._serialized_end=1665
+  _globals['_OPERATIONRECORD']._serialized_start=1667
+  _globals['_OPERATIONRECORD']._serialized_end=1785
+  _globals['_SHARES']._serialized_start=1787
+  _globals['_SHARES']._serialized_end=1860
+  _globals['_LEDGER']._serialized_start=1863
+  _globals['_LEDGER']._serialized_end=2151
+  _globals['_LEDGER_ACCOUNTSENTRY']._serialized_start=2076
+  _globals['_LEDGER_ACCOUNTSENTRY']._serialized_end=2151
+  _globals['_ACCOUNT']._serialized_start=2154
+  _globals['_ACCOUNT']._serialized_end=2294
+  _globals['_FLOWSTATE']._serialized_start=2296
+  _globals['_FLOWSTATE']._serialized_end=2368
+  _globals['_CHILD']._serialized_start=2370
+  _globals['_CHILD']._serialized_end=2446
+  _globals['_ENDING']._serialized_start=2448
+  _globals['_ENDING']._serialized_end=2526
+  _globals['_CLEANUP']._serialized_start=2528
+  _globals['_CLEANUP']._serialized_end=2618
 # @@protoc_insertion_point(module_scope)

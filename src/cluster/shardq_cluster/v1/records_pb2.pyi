@@ -55,6 +55,7 @@ class Details(_message.Message):
     EARLY_SIGNAL_FIELD_NUMBER: _builtins.int
     HISTORY_FIELD_NUMBER: _builtins.int
     DAMAGED_FIELD_NUMBER: _builtins.int
+    FLOW_STATE_FIELD_NUMBER: _builtins.int
     damaged: _builtins.bytes
     """Details that could not be parsed, kept as they were."""
     @_builtins.property
@@ -69,6 +70,10 @@ class Details(_message.Message):
 
     @_builtins.property
     def history(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Attempt]: ...
+    @_builtins.property
+    def flow_state(self) -> Global___FlowState:
+        """The parts of `shown.flow` that workers do not need."""
+
     def __init__(
         self,
         *,
@@ -77,10 +82,11 @@ class Details(_message.Message):
         early_signal: _task_pb2.TaskSignal | None = ...,
         history: _abc.Iterable[_task_pb2.Attempt] | None = ...,
         damaged: _builtins.bytes = ...,
+        flow_state: Global___FlowState | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["early_signal", b"early_signal", "shown", b"shown", "successor", b"successor"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["early_signal", b"early_signal", "flow_state", b"flow_state", "shown", b"shown", "successor", b"successor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged", b"damaged", "early_signal", b"early_signal", "history", b"history", "shown", b"shown", "successor", b"successor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged", b"damaged", "early_signal", b"early_signal", "flow_state", b"flow_state", "history", b"history", "shown", b"shown", "successor", b"successor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -126,6 +132,7 @@ class JournalEntry(_message.Message):
     CLUSTER_LEVEL_FIELD_NUMBER: _builtins.int
     UNVERIFIED_FROM_FIELD_NUMBER: _builtins.int
     VERIFIED_STORAGE_ID_FIELD_NUMBER: _builtins.int
+    FORWARDED_BELOW_FIELD_NUMBER: _builtins.int
     last_serial: _builtins.int
     now: _builtins.int
     """The shard's time."""
@@ -135,6 +142,8 @@ class JournalEntry(_message.Message):
     """Rows from this serial on were made before peers confirmed our slots. 0: they have."""
     verified_storage_id: _builtins.int
     """Of the database in which peers last confirmed our slots."""
+    forwarded_below: _builtins.int
+    """Every parcel of the cluster with a lower id has been applied."""
     @_builtins.property
     def leases(self) -> _containers.RepeatedCompositeFieldContainer[Global___LeaseBatch]: ...
     @_builtins.property
@@ -154,10 +163,11 @@ class JournalEntry(_message.Message):
         cluster_level: _builtins.int = ...,
         unverified_from: _builtins.int = ...,
         verified_storage_id: _builtins.int = ...,
+        forwarded_below: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_level", b"cluster_level", "counts", b"counts", "ended_nonces", b"ended_nonces", "last_serial", b"last_serial", "leases", b"leases", "now", b"now", "unverified_from", b"unverified_from", "verified_storage_id", b"verified_storage_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_level", b"cluster_level", "counts", b"counts", "ended_nonces", b"ended_nonces", "forwarded_below", b"forwarded_below", "last_serial", b"last_serial", "leases", b"leases", "now", b"now", "unverified_from", b"unverified_from", "verified_storage_id", b"verified_storage_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -299,22 +309,40 @@ class Parcel(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     SIGNAL_TO_FIELD_NUMBER: _builtins.int
     SIGNAL_FIELD_NUMBER: _builtins.int
+    CHILDREN_FIELD_NUMBER: _builtins.int
+    CANCELS_FIELD_NUMBER: _builtins.int
+    ENDINGS_FIELD_NUMBER: _builtins.int
+    CREATED_AT_FIELD_NUMBER: _builtins.int
+    created_at: _builtins.int
+    """When its cause was committed."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.NewTask]: ...
     @_builtins.property
     def signal_to(self) -> _chain_service_pb2.TaskRef: ...
     @_builtins.property
     def signal(self) -> _task_pb2.TaskSignal: ...
+    @_builtins.property
+    def children(self) -> _containers.RepeatedCompositeFieldContainer[Global___Child]:
+        """Steps to create or to cancel at the target, and endings for their parents there."""
+
+    @_builtins.property
+    def cancels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Child]: ...
+    @_builtins.property
+    def endings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Ending]: ...
     def __init__(
         self,
         *,
         tasks: _abc.Iterable[_task_pb2.NewTask] | None = ...,
         signal_to: _chain_service_pb2.TaskRef | None = ...,
         signal: _task_pb2.TaskSignal | None = ...,
+        children: _abc.Iterable[Global___Child] | None = ...,
+        cancels: _abc.Iterable[Global___Child] | None = ...,
+        endings: _abc.Iterable[Global___Ending] | None = ...,
+        created_at: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["signal", b"signal", "signal_to", b"signal_to"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["signal", b"signal", "signal_to", b"signal_to", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancels", b"cancels", "children", b"children", "created_at", b"created_at", "endings", b"endings", "signal", b"signal", "signal_to", b"signal_to", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -322,7 +350,9 @@ Global___Parcel: _TypeAlias = Parcel  # noqa: Y015
 
 @_typing.final
 class Receipt(_message.Message):
-    """One for each pair of slots. Parcels between them travel one at a time, by rising id."""
+    """One for each pair of slots, between which parcels travel one at a time, by rising id; and one
+    for each slot that a bundle has reached.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -531,3 +561,111 @@ class Account(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Account: _TypeAlias = Account  # noqa: Y015
+
+@_typing.final
+class FlowState(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WAIT_FIELD_NUMBER: _builtins.int
+    EVENTS_AT_LAST_START_FIELD_NUMBER: _builtins.int
+    events_at_last_start: _builtins.int
+    """The events that it had seen when it last started a step."""
+    @_builtins.property
+    def wait(self) -> _task_pb2.Wait:
+        """The task is parked by a Wait, and not by `park`."""
+
+    def __init__(
+        self,
+        *,
+        wait: _task_pb2.Wait | None = ...,
+        events_at_last_start: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["wait", b"wait"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events_at_last_start", b"events_at_last_start", "wait", b"wait"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FlowState: _TypeAlias = FlowState  # noqa: Y015
+
+@_typing.final
+class Child(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task(self) -> _task_pb2.NewTask: ...
+    @_builtins.property
+    def parent(self) -> _task_pb2.Parent: ...
+    def __init__(
+        self,
+        *,
+        task: _task_pb2.NewTask | None = ...,
+        parent: _task_pb2.Parent | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["parent", b"parent", "task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parent", b"parent", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Child: _TypeAlias = Child  # noqa: Y015
+
+@_typing.final
+class Ending(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARENT_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def parent(self) -> _task_pb2.Parent: ...
+    @_builtins.property
+    def step(self) -> _task_pb2.FlowStep:
+        """Its state, result and error, and the key of its task."""
+
+    def __init__(
+        self,
+        *,
+        parent: _task_pb2.Parent | None = ...,
+        step: _task_pb2.FlowStep | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["parent", b"parent", "step", b"step"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parent", b"parent", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Ending: _TypeAlias = Ending  # noqa: Y015
+
+@_typing.final
+class Cleanup(_message.Message):
+    """Work on the record of a task that was cancelled or has gone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARENT_FIELD_NUMBER: _builtins.int
+    CANCEL_FIELD_NUMBER: _builtins.int
+    ERASE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    cancel: _builtins.bool
+    erase: _builtins.bool
+    after: _builtins.int
+    """The revision that it has reached."""
+    @_builtins.property
+    def parent(self) -> _task_pb2.Parent: ...
+    def __init__(
+        self,
+        *,
+        parent: _task_pb2.Parent | None = ...,
+        cancel: _builtins.bool = ...,
+        erase: _builtins.bool = ...,
+        after: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["parent", b"parent"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "cancel", b"cancel", "erase", b"erase", "parent", b"parent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cleanup: _TypeAlias = Cleanup  # noqa: Y015

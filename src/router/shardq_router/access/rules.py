@@ -67,6 +67,8 @@ def _settling(settlements: Sequence[Settlement]) -> list[Need]:
             continue
         if settlement.complete.follow_ups:
             follow_ups += settlement.complete.follow_ups
+        if settlement.spawn.steps:
+            follow_ups += [step.task for step in settlement.spawn.steps if step.HasField("task")]
     names = [queue.decode(errors="replace") for queue in queues]
     return each(CONSUME, names) + _producing(follow_ups)
 
@@ -111,6 +113,7 @@ RULES = {
     "TaskService/Subscribe": Rule(CONSUME, lambda request: each(CONSUME, request.queues)),
     "TaskService/Settle": Rule(CONSUME, lambda request: _settling(request.settlements)),
     "TaskService/GetTask": _on_task(READ),
+    "TaskService/ListSteps": _on_task(READ),
     "TaskService/Await": _on_task(READ),
     "TaskService/Call": Rule(PRODUCE, lambda request: _producing([request.task])),
     "TaskService/Reschedule": _on_task(PRODUCE),
@@ -154,5 +157,6 @@ RULES = {
     "ChainService/AwaitChain": Rule(READ, record=CHAIN, stored=_chain_of),
     "ChainService/AbortChain": Rule(PRODUCE, record=CHAIN, stored=_chain_of),
     "ChainService/RetryChain": Rule(PRODUCE, record=CHAIN, stored=_chain_of),
+    "ChainService/DeleteChain": Rule(ADMINISTER, record=CHAIN, stored=_chain_of),
     "ChainService/ListChains": Rule(ADMINISTER, lists=CHAIN),
 }

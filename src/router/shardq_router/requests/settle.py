@@ -8,7 +8,13 @@ from shardq.v1 import task_pb2 as api
 from shardq.v1.task_service_pb2 import PullRequest, PullResponse, SettleRequest, SettleResponse
 from shardq_cluster.errors import Invalid
 from shardq_cluster.format.identity import NONCE_BYTES, SLOT_COUNT
-from shardq_cluster.link.outcomes import TOO_LARGE, UNDELIVERABLE, UNKNOWN, UNREACHABLE
+from shardq_cluster.link.outcomes import (
+    TOO_LARGE,
+    TOO_MANY_STEPS,
+    UNDELIVERABLE,
+    UNKNOWN,
+    UNREACHABLE,
+)
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import Request, Settle
 from shardq_router.requests import validate
@@ -19,6 +25,7 @@ _PROGRESS_BYTES = 4 << 10
 _REASONS = {
     TOO_LARGE: "result takes its chain's payloads and results over the limit of 2 MiB",
     UNDELIVERABLE: "payload, with the results of its chain and room for a signal, is over 4 MiB",
+    TOO_MANY_STEPS: f"the run would pass its limit of {limits.MAX_FLOW_STEPS:,} steps and signals",
     UNKNOWN: "the task's shard runs an older shardq, which lacks this action",
 }
 # The slot, two separators and a nonce, around names of one byte to their limits.
@@ -129,6 +136,8 @@ def _check(settlement: api.Settlement, size: int) -> None:
             validate.check_size(len(settlement.extend.progress), "progress", _PROGRESS_BYTES)
         case "park":
             validate.check_delay(settlement.park.timeout, "timeout")
+        case "spawn":
+            _check_spawn(settlement.spawn)
         case _:
             raise Invalid("a settlement needs an action, such as complete or fail")
 
@@ -138,3 +147,33 @@ def _check_follow_ups(complete: api.Complete) -> None:
         Batch(complete.follow_ups)
     except Invalid as invalid:
         raise Invalid(str(invalid).replace("tasks", "follow_ups", 1)) from None
+
+
+def _check_spawn(spawn: api.Spawn) -> None:
+    validate.check_count(len(spawn.steps), "the number of steps")
+    validate.check_size(len(spawn.wait.description), "wait.description", limits.MAX_ERROR_BYTES)
+    names = set()
+    for index, step in enumerate(spawn.steps):
+        try:
+            if not step.name or step.name in names:
+                raise Invalid("name is required, and must differ from the other steps'")
+            names.add(step.name)
+            _check_step(step)
+        except Invalid as invalid:
+            raise Invalid(f"steps[{index}]: {invalid}") from None
+
+
+def _check_step(step: api.NewFlowStep) -> None:
+    validate.check_key(step.name, "name", limits.MAX_STEP_NAME_BYTES)
+    match step.WhichOneof("kind"):
+        case "task":
+            validate.check_options(step.task, step.task.ByteSize())
+            validate.check_queue(step.task.queue)
+            validate.check_key(step.task.key)
+            validate.check_key(step.task.group, "group")
+        case "timer":
+            validate.check_delay(step.timer, "timer")
+        case "value":
+            validate.check_size(len(step.value), "value")
+        case _:
+            raise Invalid("a step needs a task, a timer or a value")

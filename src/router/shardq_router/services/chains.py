@@ -23,6 +23,7 @@ Named = (
     | api.AwaitChainRequest
     | api.AbortChainRequest
     | api.RetryChainRequest
+    | api.DeleteChainRequest
 )
 
 
@@ -50,6 +51,10 @@ class ChainService:
     async def RetryChain(self, request: api.RetryChainRequest) -> api.RetryChainResponse:
         validate.check_key(request.from_step, "from_step", _STEP_NAME_BYTES)
         return api.RetryChainResponse(chain=await self._call(request, False, retry_chain=request))
+
+    async def DeleteChain(self, request: api.DeleteChainRequest) -> api.DeleteChainResponse:
+        self._shards.require_level(2, "DeleteChain")
+        return api.DeleteChainResponse(chain=await self._call(request, False, delete_chain=Empty()))
 
     async def ListChains(self, request: api.ListChainsRequest) -> api.ListChainsResponse:
         if request.filter.state not in api.ChainState.values():

@@ -2,6 +2,7 @@
 
 from google.protobuf.empty_pb2 import Empty
 
+from shardq.limits import MAX_STEP_NAME_BYTES
 from shardq.v1 import task_service_pb2 as api
 from shardq.v1.task_pb2 import TaskSignal
 from shardq_cluster.link.shard_client import ShardClient
@@ -11,6 +12,7 @@ from shardq_router.calls.stream import Stream
 from shardq_router.dispatch.dispatcher import Dispatcher
 from shardq_router.dispatch.pull import Puller
 from shardq_router.dispatch.subscribe import Subscription
+from shardq_router.reports.paging import page_size, page_token, read_page_token
 from shardq_router.requests import validate
 from shardq_router.requests.batches import batch_of
 from shardq_router.requests.call import call, wait
@@ -70,4 +72,20 @@ class TaskService:
         validate.check_size(len(request.data), "data")
         signal = TaskSignal(data=request.data, error=validate.cut_error(request.error))
         asked = Request(subjects=[validate.check_ref(request)], signal=signal)
+        if request.name:
+            validate.check_key(request.name, "name", MAX_STEP_NAME_BYTES)
+            request.error = signal.error
+            asked.named_signal.CopyFrom(request)
         return api.SignalResponse(task=(await self._shards.call(asked)).task)
+
+    async def ListSteps(self, request: api.ListStepsRequest) -> api.ListStepsResponse:
+        self._shards.require_level(2, "ListSteps")
+        reached = int.from_bytes(read_page_token(request.page_token)[:7])
+        request.after_revision = max(request.after_revision, reached)
+        request.page_size = page_size(request.page_size)
+        asked = Request(subjects=[validate.check_ref(request)], list_steps=request)
+        reply = await self._shards.call(asked, repeatable=True)
+        page = api.ListStepsResponse.FromString(reply.record)
+        if page.steps and (last := page.steps[-1].revision) < page.flow.revision:
+            page.next_page_token = page_token(last.to_bytes(7))
+        return page

@@ -50,6 +50,11 @@ class ChainServiceStub(object):
                 request_serializer=shardq_dot_v1_dot_chain__service__pb2.ListChainsRequest.SerializeToString,
                 response_deserializer=shardq_dot_v1_dot_chain__service__pb2.ListChainsResponse.FromString,
                 _registered_method=True)
+        self.DeleteChain = channel.unary_unary(
+                '/shardq.v1.ChainService/DeleteChain',
+                request_serializer=shardq_dot_v1_dot_chain__service__pb2.DeleteChainRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_chain__service__pb2.DeleteChainResponse.FromString,
+                _registered_method=True)
 
 
 class ChainServiceServicer(object):
@@ -104,6 +109,14 @@ class ChainServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DeleteChain(self, request, context):
+        """Erases a chain that has ended, with its steps' tasks. FAILED_PRECONDITION while it waits or
+        runs: abort it first. NOT_FOUND if it is unknown.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ChainServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -136,6 +149,11 @@ def add_ChainServiceServicer_to_server(servicer, server):
                     servicer.ListChains,
                     request_deserializer=shardq_dot_v1_dot_chain__service__pb2.ListChainsRequest.FromString,
                     response_serializer=shardq_dot_v1_dot_chain__service__pb2.ListChainsResponse.SerializeToString,
+            ),
+            'DeleteChain': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteChain,
+                    request_deserializer=shardq_dot_v1_dot_chain__service__pb2.DeleteChainRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_chain__service__pb2.DeleteChainResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -304,6 +322,33 @@ class ChainService(object):
             '/shardq.v1.ChainService/ListChains',
             shardq_dot_v1_dot_chain__service__pb2.ListChainsRequest.SerializeToString,
             shardq_dot_v1_dot_chain__service__pb2.ListChainsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteChain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.ChainService/DeleteChain',
+            shardq_dot_v1_dot_chain__service__pb2.DeleteChainRequest.SerializeToString,
+            shardq_dot_v1_dot_chain__service__pb2.DeleteChainResponse.FromString,
             options,
             channel_credentials,
             insecure,

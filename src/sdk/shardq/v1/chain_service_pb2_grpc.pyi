@@ -55,6 +55,10 @@ class ChainServiceStub:
     """
     ListChains: _grpc.UnaryUnaryMultiCallable[_chain_service_pb2.ListChainsRequest, _chain_service_pb2.ListChainsResponse]
     """Lists chains, newest first."""
+    DeleteChain: _grpc.UnaryUnaryMultiCallable[_chain_service_pb2.DeleteChainRequest, _chain_service_pb2.DeleteChainResponse]
+    """Erases a chain that has ended, with its steps' tasks. FAILED_PRECONDITION while it waits or
+    runs: abort it first. NOT_FOUND if it is unknown.
+    """
 
 @_typing.type_check_only
 class ChainServiceAsyncStub(ChainServiceStub):
@@ -83,6 +87,10 @@ class ChainServiceAsyncStub(ChainServiceStub):
     """
     ListChains: _aio.UnaryUnaryMultiCallable[_chain_service_pb2.ListChainsRequest, _chain_service_pb2.ListChainsResponse]  # type: ignore[assignment]
     """Lists chains, newest first."""
+    DeleteChain: _aio.UnaryUnaryMultiCallable[_chain_service_pb2.DeleteChainRequest, _chain_service_pb2.DeleteChainResponse]  # type: ignore[assignment]
+    """Erases a chain that has ended, with its steps' tasks. FAILED_PRECONDITION while it waits or
+    runs: abort it first. NOT_FOUND if it is unknown.
+    """
 
 class ChainServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs steps one after another. Each is an ordinary task, and completing one creates the next in
@@ -144,5 +152,15 @@ class ChainServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_chain_service_pb2.ListChainsResponse, _abc.Awaitable[_chain_service_pb2.ListChainsResponse]]:
         """Lists chains, newest first."""
+
+    @_abc_1.abstractmethod
+    def DeleteChain(
+        self,
+        request: _chain_service_pb2.DeleteChainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_chain_service_pb2.DeleteChainResponse, _abc.Awaitable[_chain_service_pb2.DeleteChainResponse]]:
+        """Erases a chain that has ended, with its steps' tasks. FAILED_PRECONDITION while it waits or
+        runs: abort it first. NOT_FOUND if it is unknown.
+        """
 
 def add_ChainServiceServicer_to_server(servicer: ChainServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -170,6 +170,38 @@ SETTLE_OUTCOME_REJECTED: SettleOutcome.ValueType  # 4
 """The settlement is invalid (see error), and the lease is kept."""
 Global___SettleOutcome: _TypeAlias = SettleOutcome  # noqa: Y015
 
+class _FlowStepKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FlowStepKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FlowStepKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FLOW_STEP_KIND_UNSPECIFIED: _FlowStepKind.ValueType  # 0
+    """Never sent."""
+    FLOW_STEP_KIND_TASK: _FlowStepKind.ValueType  # 1
+    """A task of its own."""
+    FLOW_STEP_KIND_TIMER: _FlowStepKind.ValueType  # 2
+    """A timer."""
+    FLOW_STEP_KIND_VALUE: _FlowStepKind.ValueType  # 3
+    """A recorded value."""
+    FLOW_STEP_KIND_SIGNAL: _FlowStepKind.ValueType  # 4
+    """A named signal that the task has received."""
+
+class FlowStepKind(_FlowStepKind, metaclass=_FlowStepKindEnumTypeWrapper):
+    """What an entry of a record is."""
+
+FLOW_STEP_KIND_UNSPECIFIED: FlowStepKind.ValueType  # 0
+"""Never sent."""
+FLOW_STEP_KIND_TASK: FlowStepKind.ValueType  # 1
+"""A task of its own."""
+FLOW_STEP_KIND_TIMER: FlowStepKind.ValueType  # 2
+"""A timer."""
+FLOW_STEP_KIND_VALUE: FlowStepKind.ValueType  # 3
+"""A recorded value."""
+FLOW_STEP_KIND_SIGNAL: FlowStepKind.ValueType  # 4
+"""A named signal that the task has received."""
+Global___FlowStepKind: _TypeAlias = FlowStepKind  # noqa: Y015
+
 @_typing.final
 class NewTask(_message.Message):
     """A task to enqueue. Its identity is (queue, group, key)."""
@@ -352,6 +384,8 @@ class Task(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     HISTORY_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
+    FLOW_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """As enqueued."""
     key: _builtins.str
@@ -430,9 +464,15 @@ class Task(_message.Message):
 
     @_builtins.property
     def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
-        """The run's first failed attempt and its last ten. Not sent in deliveries, and left out of
-        listings unless payloads are asked for.
-        """
+        """The run's first failed attempt and its last ten. Not sent in deliveries."""
+
+    @_builtins.property
+    def flow(self) -> Global___Flow:
+        """Set once it has steps or named signals."""
+
+    @_builtins.property
+    def parent(self) -> Global___Parent:
+        """Set if it is another task's step."""
 
     def __init__(
         self,
@@ -466,10 +506,12 @@ class Task(_message.Message):
         progress: _builtins.bytes = ...,
         history: _abc.Iterable[Global___Attempt] | None = ...,
         tenant: _builtins.str = ...,
+        flow: Global___Flow | None = ...,
+        parent: Global___Parent | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "chain", b"chain", "create_time", b"create_time", "due_time", b"due_time", "expire_time", b"expire_time", "finish_time", b"finish_time", "lease_expire_time", b"lease_expire_time", "max_attempts", b"max_attempts", "signal", b"signal"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "chain", b"chain", "create_time", b"create_time", "due_time", b"due_time", "expire_time", b"expire_time", "finish_time", b"finish_time", "flow", b"flow", "lease_expire_time", b"lease_expire_time", "max_attempts", b"max_attempts", "parent", b"parent", "signal", b"signal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "attempt", b"attempt", "chain", b"chain", "create_time", b"create_time", "dead_reason", b"dead_reason", "due_time", b"due_time", "expire_time", b"expire_time", "finish_time", b"finish_time", "group", b"group", "has_successor", b"has_successor", "headers", b"headers", "history", b"history", "id", b"id", "key", b"key", "last_error", b"last_error", "lease_expire_time", b"lease_expire_time", "lease_lapsed", b"lease_lapsed", "lease_token", b"lease_token", "max_attempts", b"max_attempts", "payload", b"payload", "priority", b"priority", "progress", b"progress", "queue", b"queue", "result", b"result", "result_headers", b"result_headers", "signal", b"signal", "state", b"state", "tenant", b"tenant", "topic", b"topic", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "attempt", b"attempt", "chain", b"chain", "create_time", b"create_time", "dead_reason", b"dead_reason", "due_time", b"due_time", "expire_time", b"expire_time", "finish_time", b"finish_time", "flow", b"flow", "group", b"group", "has_successor", b"has_successor", "headers", b"headers", "history", b"history", "id", b"id", "key", b"key", "last_error", b"last_error", "lease_expire_time", b"lease_expire_time", "lease_lapsed", b"lease_lapsed", "lease_token", b"lease_token", "max_attempts", b"max_attempts", "parent", b"parent", "payload", b"payload", "priority", b"priority", "progress", b"progress", "queue", b"queue", "result", b"result", "result_headers", b"result_headers", "signal", b"signal", "state", b"state", "tenant", b"tenant", "topic", b"topic", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_attempts: _TypeAlias = _typing.Literal["max_attempts"]  # noqa: Y015
     _WhichOneofArgType__max_attempts: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts"]  # noqa: Y015
@@ -550,6 +592,7 @@ class ChainContext(_message.Message):
     STEP_FIELD_NUMBER: _builtins.int
     RESULTS_FIELD_NUMBER: _builtins.int
     MAX_RESULT_BYTES_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The chain's id."""
     resource: _builtins.str
@@ -562,6 +605,10 @@ class ChainContext(_message.Message):
     def results(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
         """The results of the steps before this one, by name. Left out of listings unless asked for."""
 
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names in `results`, in the order of their steps. Empty if version 0.1 made the step."""
+
     def __init__(
         self,
         *,
@@ -570,10 +617,11 @@ class ChainContext(_message.Message):
         step: _builtins.str = ...,
         results: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
         max_result_bytes: _builtins.int = ...,
+        steps: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "max_result_bytes", b"max_result_bytes", "resource", b"resource", "results", b"results", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "max_result_bytes", b"max_result_bytes", "resource", b"resource", "results", b"results", "step", b"step", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -622,6 +670,7 @@ class Settlement(_message.Message):
     RELEASE_FIELD_NUMBER: _builtins.int
     EXTEND_FIELD_NUMBER: _builtins.int
     PARK_FIELD_NUMBER: _builtins.int
+    SPAWN_FIELD_NUMBER: _builtins.int
     lease_token: _builtins.str
     """From the delivered task."""
     @_builtins.property
@@ -648,6 +697,10 @@ class Settlement(_message.Message):
     def park(self) -> Global___Park:
         """Wait for a Signal."""
 
+    @_builtins.property
+    def spawn(self) -> Global___Spawn:
+        """Start steps, and perhaps wait for them. Needs level 2."""
+
     def __init__(
         self,
         *,
@@ -658,12 +711,13 @@ class Settlement(_message.Message):
         release: Global___Release | None = ...,
         extend: Global___Extend | None = ...,
         park: Global___Park | None = ...,
+        spawn: Global___Spawn | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "complete", b"complete", "extend", b"extend", "fail", b"fail", "park", b"park", "release", b"release", "reschedule", b"reschedule"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "complete", b"complete", "extend", b"extend", "fail", b"fail", "park", b"park", "release", b"release", "reschedule", b"reschedule", "spawn", b"spawn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "complete", b"complete", "extend", b"extend", "fail", b"fail", "lease_token", b"lease_token", "park", b"park", "release", b"release", "reschedule", b"reschedule"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "complete", b"complete", "extend", b"extend", "fail", b"fail", "lease_token", b"lease_token", "park", b"park", "release", b"release", "reschedule", b"reschedule", "spawn", b"spawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["complete", "fail", "reschedule", "release", "extend", "park"]  # noqa: Y015
+    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["complete", "fail", "reschedule", "release", "extend", "park", "spawn"]  # noqa: Y015
     _WhichOneofArgType_action: _TypeAlias = _typing.Literal["action", b"action"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_action) -> _WhichOneofReturnType_action | None: ...
 
@@ -903,3 +957,312 @@ class SettleResult(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SettleResult: _TypeAlias = SettleResult  # noqa: Y015
+
+@_typing.final
+class Spawn(_message.Message):
+    """Adds steps to the task's record, all or none. A step whose name the record has is skipped, so
+    a repeat is safe. The record holds up to 100,000 steps and signals for each run.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEPS_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
+    SEEN_EVENTS_FIELD_NUMBER: _builtins.int
+    seen_events: _builtins.int
+    """How many events the worker had seen when it chose these steps. Absent: all so far."""
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___NewFlowStep]:
+        """Up to 10,000. A few hundred at a time keep the shard's other queues from waiting."""
+
+    @_builtins.property
+    def wait(self) -> Global___Wait:
+        """Ends the lease: the task is parked, keeps its group, and its attempts start over. Absent: the
+        lease is renewed, as by `extend`, so that more steps can follow.
+        """
+
+    def __init__(
+        self,
+        *,
+        steps: _abc.Iterable[Global___NewFlowStep] | None = ...,
+        wait: Global___Wait | None = ...,
+        seen_events: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seen_events", b"_seen_events", "seen_events", b"seen_events", "wait", b"wait"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seen_events", b"_seen_events", "seen_events", b"seen_events", "steps", b"steps", "wait", b"wait"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__seen_events: _TypeAlias = _typing.Literal["seen_events"]  # noqa: Y015
+    _WhichOneofArgType__seen_events: _TypeAlias = _typing.Literal["_seen_events", b"_seen_events"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seen_events) -> _WhichOneofReturnType__seen_events | None: ...
+
+Global___Spawn: _TypeAlias = Spawn  # noqa: Y015
+
+@_typing.final
+class Wait(_message.Message):
+    """When a task that waits for its steps is delivered again. At once, if that is already so."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UNTIL_EVENTS_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    until_events: _builtins.int
+    """When flow.events reaches this. Absent: when no step is open."""
+    description: _builtins.str
+    """For people: what it waits for. Cut to 200 characters, and shown as flow.waiting_for."""
+    def __init__(
+        self,
+        *,
+        until_events: _builtins.int | None = ...,
+        description: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_until_events", b"_until_events", "until_events", b"until_events"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_until_events", b"_until_events", "description", b"description", "until_events", b"until_events"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__until_events: _TypeAlias = _typing.Literal["until_events"]  # noqa: Y015
+    _WhichOneofArgType__until_events: _TypeAlias = _typing.Literal["_until_events", b"_until_events"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__until_events) -> _WhichOneofReturnType__until_events | None: ...
+
+Global___Wait: _TypeAlias = Wait  # noqa: Y015
+
+@_typing.final
+class NewFlowStep(_message.Message):
+    """A step to add."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    TIMER_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Required, and unique in the run: up to 256 bytes of any Unicode but NUL."""
+    value: _builtins.bytes
+    """Done at once, with this result: up to 1 MiB. It is no event."""
+    @_builtins.property
+    def task(self) -> Global___NewTask:
+        """Created exactly once. It gets its parent's tenant and trace headers unless it has its own,
+        and ignores max_pending. Without a key it gets one. If its key belongs to a task that exists
+        (for modes other than KEEP: that has not finished), the step is dead at once.
+        """
+
+    @_builtins.property
+    def timer(self) -> _duration_pb2.Duration:
+        """Done after this long."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        task: Global___NewTask | None = ...,
+        timer: _duration_pb2.Duration | None = ...,
+        value: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "task", b"task", "timer", b"timer", "value", b"value"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "name", b"name", "task", b"task", "timer", b"timer", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["task", "timer", "value"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___NewFlowStep: _TypeAlias = NewFlowStep  # noqa: Y015
+
+@_typing.final
+class Flow(_message.Message):
+    """A task's record of steps, in brief. An event is the end of a task or a timer, or a signal."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    OPEN_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    RECENT_FIELD_NUMBER: _builtins.int
+    RECENT_AFTER_FIELD_NUMBER: _builtins.int
+    RERUN_AFTER_FIELD_NUMBER: _builtins.int
+    RERUN_UNTIL_FIELD_NUMBER: _builtins.int
+    WAITING_FOR_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Names the record. A revival keeps it; a new run has another."""
+    revision: _builtins.int
+    """Rises with each change of the record."""
+    steps: _builtins.int
+    """Steps and signals in the record."""
+    open: _builtins.int
+    """Steps that have not ended."""
+    events: _builtins.int
+    """Events so far."""
+    recent_after: _builtins.int
+    """A revision."""
+    rerun_after: _builtins.int
+    """After a revival: a step that ended dead or cancelled, with an event above rerun_after and up
+    to rerun_until, counts as absent. Spawning its name runs it again.
+    """
+    rerun_until: _builtins.int
+    """See rerun_after."""
+    waiting_for: _builtins.str
+    """While it waits: from Wait.description."""
+    @_builtins.property
+    def recent(self) -> _containers.RepeatedCompositeFieldContainer[Global___FlowStep]:
+        """Every step that has changed since recent_after, if those are few and small. A worker that
+        knows the record up to there needs no ListSteps. Left out of listings unless asked for.
+        """
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        revision: _builtins.int = ...,
+        steps: _builtins.int = ...,
+        open: _builtins.int = ...,
+        events: _builtins.int = ...,
+        recent: _abc.Iterable[Global___FlowStep] | None = ...,
+        recent_after: _builtins.int = ...,
+        rerun_after: _builtins.int = ...,
+        rerun_until: _builtins.int = ...,
+        waiting_for: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "id", b"id", "open", b"open", "recent", b"recent", "recent_after", b"recent_after", "rerun_after", b"rerun_after", "rerun_until", b"rerun_until", "revision", b"revision", "steps", b"steps", "waiting_for", b"waiting_for"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Flow: _TypeAlias = Flow  # noqa: Y015
+
+@_typing.final
+class FlowStep(_message.Message):
+    """One entry of a task's record."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ResultHeadersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    FINISH_TIME_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    RESULT_HEADERS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """As spawned. For a signal, the signal's name, which other signals may share."""
+    kind: Global___FlowStepKind.ValueType
+    """What it is."""
+    state: Global___TaskState.ValueType
+    """PENDING until it ends; then DONE, DEAD or CANCELLED, which a deleted task counts as."""
+    queue: _builtins.str
+    """For a task: its queue."""
+    key: _builtins.str
+    """For a task: its key."""
+    group: _builtins.str
+    """For a task: its group."""
+    result: _builtins.bytes
+    """The task's result, the value, or the signal's data. Left out of listings unless asked for."""
+    error: _builtins.str
+    """The task's last error if it did not succeed, or the signal's error."""
+    event: _builtins.int
+    """Which event its end was, counted from 1. 0 while it is open, and for a value."""
+    revision: _builtins.int
+    """Of its last change."""
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp:
+        """When it was added."""
+
+    @_builtins.property
+    def finish_time(self) -> _timestamp_pb2.Timestamp:
+        """When it ended. For an open timer, when it will."""
+
+    @_builtins.property
+    def result_headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The task's result_headers. Left out with the result."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        kind: Global___FlowStepKind.ValueType = ...,
+        state: Global___TaskState.ValueType = ...,
+        queue: _builtins.str = ...,
+        key: _builtins.str = ...,
+        group: _builtins.str = ...,
+        result: _builtins.bytes = ...,
+        error: _builtins.str = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        finish_time: _timestamp_pb2.Timestamp | None = ...,
+        event: _builtins.int = ...,
+        revision: _builtins.int = ...,
+        result_headers: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "finish_time", b"finish_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "error", b"error", "event", b"event", "finish_time", b"finish_time", "group", b"group", "key", b"key", "kind", b"kind", "name", b"name", "queue", b"queue", "result", b"result", "result_headers", b"result_headers", "revision", b"revision", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FlowStep: _TypeAlias = FlowStep  # noqa: Y015
+
+@_typing.final
+class Parent(_message.Message):
+    """The task that spawned a step."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUE_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    FLOW_ID_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    queue: _builtins.str
+    """Its queue."""
+    key: _builtins.str
+    """Its key."""
+    group: _builtins.str
+    """Its group."""
+    flow_id: _builtins.str
+    """Its flow.id."""
+    step: _builtins.str
+    """The step's name."""
+    def __init__(
+        self,
+        *,
+        queue: _builtins.str = ...,
+        key: _builtins.str = ...,
+        group: _builtins.str = ...,
+        flow_id: _builtins.str = ...,
+        step: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flow_id", b"flow_id", "group", b"group", "key", b"key", "queue", b"queue", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Parent: _TypeAlias = Parent  # noqa: Y015

@@ -689,6 +689,7 @@ class SignalRequest(_message.Message):
     GROUP_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """Required."""
     key: _builtins.str
@@ -699,6 +700,10 @@ class SignalRequest(_message.Message):
     """Up to 1 MiB."""
     error: _builtins.str
     """Cut to 8 KiB, never refused."""
+    name: _builtins.str
+    """With a name (up to 256 bytes), the signal joins the task's record of steps as an event, and is
+    kept in order with the others. It does not end a `park`. Needs level 2.
+    """
     def __init__(
         self,
         *,
@@ -707,10 +712,11 @@ class SignalRequest(_message.Message):
         group: _builtins.str = ...,
         data: _builtins.bytes = ...,
         error: _builtins.str = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "error", b"error", "group", b"group", "key", b"key", "queue", b"queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "error", b"error", "group", b"group", "key", b"key", "name", b"name", "queue", b"queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -795,3 +801,83 @@ class PublishResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PublishResponse: _TypeAlias = PublishResponse  # noqa: Y015
+
+@_typing.final
+class ListStepsRequest(_message.Message):
+    """Names a task, and a place in its record."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUE_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    AFTER_REVISION_FIELD_NUMBER: _builtins.int
+    INCLUDE_RESULTS_FIELD_NUMBER: _builtins.int
+    queue: _builtins.str
+    """Required."""
+    key: _builtins.str
+    """Required."""
+    group: _builtins.str
+    """As enqueued."""
+    page_size: _builtins.int
+    """Default 100; more than 1,000 means 1,000. A page is also cut by bytes."""
+    page_token: _builtins.str
+    """From the previous response."""
+    after_revision: _builtins.int
+    """Only steps that have changed since this revision."""
+    include_results: _builtins.bool
+    """Also return results."""
+    def __init__(
+        self,
+        *,
+        queue: _builtins.str = ...,
+        key: _builtins.str = ...,
+        group: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+        after_revision: _builtins.int = ...,
+        include_results: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_revision", b"after_revision", "group", b"group", "include_results", b"include_results", "key", b"key", "page_size", b"page_size", "page_token", b"page_token", "queue", b"queue"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListStepsRequest: _TypeAlias = ListStepsRequest  # noqa: Y015
+
+@_typing.final
+class ListStepsResponse(_message.Message):
+    """A page of a record. A step that ends between pages appears again."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEPS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    FLOW_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.FlowStep]:
+        """By rising revision."""
+
+    @_builtins.property
+    def flow(self) -> _task_pb2.Flow:
+        """As it stands now, without `recent`."""
+
+    def __init__(
+        self,
+        *,
+        steps: _abc.Iterable[_task_pb2.FlowStep] | None = ...,
+        next_page_token: _builtins.str = ...,
+        flow: _task_pb2.Flow | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["flow", b"flow"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flow", b"flow", "next_page_token", b"next_page_token", "steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListStepsResponse: _TypeAlias = ListStepsResponse  # noqa: Y015

@@ -86,6 +86,11 @@ class TaskServiceStub(object):
                 request_serializer=shardq_dot_v1_dot_task__service__pb2.PublishRequest.SerializeToString,
                 response_deserializer=shardq_dot_v1_dot_task__service__pb2.PublishResponse.FromString,
                 _registered_method=True)
+        self.ListSteps = channel.unary_unary(
+                '/shardq.v1.TaskService/ListSteps',
+                request_serializer=shardq_dot_v1_dot_task__service__pb2.ListStepsRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_task__service__pb2.ListStepsResponse.FromString,
+                _registered_method=True)
 
 
 class TaskServiceServicer(object):
@@ -204,6 +209,14 @@ class TaskServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListSteps(self, request, context):
+        """Reads a task's record of steps and signals, in the order of their last changes. NOT_FOUND if
+        the task is unknown.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TaskServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -266,6 +279,11 @@ def add_TaskServiceServicer_to_server(servicer, server):
                     servicer.Publish,
                     request_deserializer=shardq_dot_v1_dot_task__service__pb2.PublishRequest.FromString,
                     response_serializer=shardq_dot_v1_dot_task__service__pb2.PublishResponse.SerializeToString,
+            ),
+            'ListSteps': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSteps,
+                    request_deserializer=shardq_dot_v1_dot_task__service__pb2.ListStepsRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_task__service__pb2.ListStepsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -602,6 +620,33 @@ class TaskService(object):
             '/shardq.v1.TaskService/Publish',
             shardq_dot_v1_dot_task__service__pb2.PublishRequest.SerializeToString,
             shardq_dot_v1_dot_task__service__pb2.PublishResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSteps(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.TaskService/ListSteps',
+            shardq_dot_v1_dot_task__service__pb2.ListStepsRequest.SerializeToString,
+            shardq_dot_v1_dot_task__service__pb2.ListStepsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -97,6 +97,10 @@ class TaskServiceStub:
     copies together. Otherwise as Enqueue. FAILED_PRECONDITION if no queue matches, unless
     allow_unrouted. INVALID_ARGUMENT if the copies of one task come to more than 64 MiB.
     """
+    ListSteps: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.ListStepsRequest, _task_service_pb2.ListStepsResponse]
+    """Reads a task's record of steps and signals, in the order of their last changes. NOT_FOUND if
+    the task is unknown.
+    """
 
 @_typing.type_check_only
 class TaskServiceAsyncStub(TaskServiceStub):
@@ -166,6 +170,10 @@ class TaskServiceAsyncStub(TaskServiceStub):
     """Enqueues a copy of each task in every queue whose `topics` match, and commits a task's
     copies together. Otherwise as Enqueue. FAILED_PRECONDITION if no queue matches, unless
     allow_unrouted. INVALID_ARGUMENT if the copies of one task come to more than 64 MiB.
+    """
+    ListSteps: _aio.UnaryUnaryMultiCallable[_task_service_pb2.ListStepsRequest, _task_service_pb2.ListStepsResponse]  # type: ignore[assignment]
+    """Reads a task's record of steps and signals, in the order of their last changes. NOT_FOUND if
+    the task is unknown.
     """
 
 class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -305,6 +313,16 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         """Enqueues a copy of each task in every queue whose `topics` match, and commits a task's
         copies together. Otherwise as Enqueue. FAILED_PRECONDITION if no queue matches, unless
         allow_unrouted. INVALID_ARGUMENT if the copies of one task come to more than 64 MiB.
+        """
+
+    @_abc_1.abstractmethod
+    def ListSteps(
+        self,
+        request: _task_service_pb2.ListStepsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.ListStepsResponse, _abc.Awaitable[_task_service_pb2.ListStepsResponse]]:
+        """Reads a task's record of steps and signals, in the order of their last changes. NOT_FOUND if
+        the task is unknown.
         """
 
 def add_TaskServiceServicer_to_server(servicer: TaskServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

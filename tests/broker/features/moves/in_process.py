@@ -13,6 +13,7 @@ import psycopg
 from shardq.limits import LEVEL
 from shardq_broker.core.slots import Phase, Slot
 from shardq_broker.features.moves.job import Mover
+from shardq_broker.features.restores.job import Verifier
 from shardq_broker.loop.caller import Caller
 from shardq_broker.loop.dispatch import dispatch
 from shardq_broker.loop.leader import Leader
@@ -54,6 +55,10 @@ class Broker:
         readers = await enter(new_readers(self._database, term))
         self.mover = Mover(self.leader, self._world, readers)
         self._turns = asyncio.create_task(self.leader.run())
+
+    async def verify(self):
+        """As a broker does once it has heard from its peers."""
+        await Verifier(self.leader, self._world).run_once()
 
     def crash(self):
         self.alive = False
@@ -115,6 +120,7 @@ class World:
         self.moments = []
         self.on_moment = lambda: None
         self.topology = self
+        self.level = LEVEL
 
     async def __aenter__(self):
         plan = [Slot(number, next(iter(self.weights)), 1) for number in range(SLOT_COUNT)]

@@ -194,6 +194,7 @@ async def test_a_source_restored_from_before_a_move_gives_the_slots_up(postgres)
     async with World(postgres.dsn, "ab") as world:
         tokens, rows = await fill(world), await rows_of(world, "a")
         tables = ["tasks", "slots", "journal"]
+        await world.brokers["a"].verify()
         await world.brokers["a"].close()
         for table in tables:
             await world.query("a", f"CREATE TABLE old_{table} AS TABLE {table}")

@@ -63,3 +63,12 @@ async def _show(turn: Turn, identity: bytes) -> Reply:
     if row and row.lane == PARKED and step and (task := await _present_task(turn, chain)):
         rules.show_task(turn.shard, step, task)
     return Reply(record=chain.SerializeToString())
+
+
+async def delete(turn: Turn, call: Call) -> Reply:
+    if not (row := await _load(turn, call.subjects[0])):
+        return Reply(again=True)
+    identities = rules.tasks_of(content_of(row, Chain))
+    await turn.load(identities)
+    rules.delete(turn.shard, row, identities)
+    return Reply(record=row.payload or b"")

@@ -7,7 +7,7 @@ group, which is the resource. Every row here must be whole.
 from shardq.limits import MAX_CHAIN_BYTES
 from shardq.v1 import chain_service_pb2 as api
 from shardq.v1 import task_pb2 as tasks
-from shardq_broker.core.records import content_of, new_record, with_content
+from shardq_broker.core.records import content_of, new_record, revoke_lease, with_content
 from shardq_broker.core.rows import (
     CANCELLED,
     CANCELLING,
@@ -117,6 +117,20 @@ def abort(shard: Shard, before: Row, task: Row | None) -> None:
         edits.cancel(shard, task)
 
 
+def tasks_of(chain: api.Chain) -> list[bytes]:
+    refs = [step.task for step in chain.steps if step.HasField("task")]
+    return [identity_of(ref.queue, ref.group, ref.key) for ref in refs]
+
+
+def delete(shard: Shard, row: Row, tasks_loaded: list[bytes]) -> None:
+    if row.lane < DONE:
+        raise NotNow("the chain is waiting or running; abort it first")
+    shard.transition(row, None)
+    for task in filter(None, map(shard.work.rows.get, tasks_loaded)):
+        revoke_lease(shard, task.identity)
+        shard.transition(task, None)
+
+
 def retry(shard: Shard, before: Row, task: Row | None, request: api.RetryChainRequest) -> None:
     chain = content_of(before, api.Chain)
     if before.flags & CANCELLING:
@@ -188,6 +202,7 @@ def _create_task(shard: Shard, chain: api.Chain, step: api.Step) -> None:
         if earlier.name == step.name:
             break
         context.results[earlier.name] = earlier.result
+        context.steps.append(earlier.name)
     row.write_details(details)
     row.flags = STEP | (OF_LARGE_CHAIN if size > _LARGE_BYTES else 0)
     shard.transition(None, row)

@@ -1,14 +1,21 @@
-"""Receiving parcels from outboxes."""
+"""Receiving parcels from outboxes, and deleting their receipts."""
 
 from collections.abc import Iterable
 
+from shardq_broker.core.records import content_of
+from shardq_broker.core.rows import END, ID_BITS, PARKED, SLOT_BITS, first_serial_at
+from shardq_broker.core.windows import Window
 from shardq_broker.features.forwarding.receipts import apply_parcel, identities_in, reason_to_skip
+from shardq_broker.features.workflows.loads import load_for_rules
 from shardq_broker.loop.turn import Call, Turn
+from shardq_broker.store import listings, reads
+from shardq_cluster.format.records import RECEIPTS
 from shardq_cluster.link.outcomes import AGAIN, APPLIED
-from shardq_cluster.v1.link_pb2 import Reply
-from shardq_cluster.v1.records_pb2 import Parcel
+from shardq_cluster.v1.link_pb2 import Page, Reply
+from shardq_cluster.v1.records_pb2 import Parcel, Receipt
 
 _TASKS_AT_ONCE = 4000
+_RECEIPTS_AT_ONCE = 500
 
 
 async def deliver(turn: Turn, call: Call) -> Reply:
@@ -24,7 +31,7 @@ async def deliver(turn: Turn, call: Call) -> Reply:
         elif turn.body_bytes_left > 0:
             existing = list(filter(None, map(shard.work.rows.get, identities_in(parcel))))
             turn.body_bytes_left -= sum(row.size for row in existing)
-            await turn.load_bodies_regardless(existing, payloads=False)
+            await load_for_rules(turn, existing)
             apply_parcel(shard, receipt, parcel_id, parcel)
             outcomes[index] = APPLIED
     return Reply(outcomes=bytes(outcomes))
@@ -34,7 +41,33 @@ def _first_parcels(serialized: Iterable[bytes]) -> list[Parcel]:
     parcels, room = [], _TASKS_AT_ONCE
     for data in serialized:
         parcels.append(Parcel.FromString(data))
-        room -= len(parcels[-1].tasks)
+        room -= len(identities_in(parcels[-1]))
         if room <= 0:
             break
     return parcels
+
+
+async def oldest_parcel(turn: Turn, call: Call) -> Reply:
+    """In a turn of its own, so that Postgres has every parcel."""
+    shard = turn.shard
+    # An idle shard's ids must not hold the others' receipts back.
+    shard.last_serial = max(shard.last_serial, first_serial_at(shard.now))
+    turn.must_commit = True
+    oldest = await listings.oldest_parcel(turn.connection, shard.slots.owned)
+    slots = b"" if shard.unverified_from else bytes(shard.slots.owned)
+    return Reply(count=oldest or shard.last_serial << SLOT_BITS, page=Page(slots=slots))
+
+
+async def delete_receipts(turn: Turn, below: int, position: int) -> int:
+    """Goes through some receipts from a position on. Returns the next position, or END."""
+    shard = turn.shard
+    shard.forwarded_below = max(shard.forwarded_below, below)
+    window = Window(RECEIPTS, PARKED, position, shard.budget)
+    limits = {window: _RECEIPTS_AT_ONCE}
+    [rows] = await reads.rows_behind(turn.connection, shard.slots.served, limits, shard.now)
+    spent = [row for row in rows if content_of(row, Receipt).last_parcel_id < shard.forwarded_below]
+    for row in spent:
+        shard.transition(row, None)
+    if not spent or len(rows) < _RECEIPTS_AT_ONCE:
+        return END
+    return (rows[-1].ready_at << ID_BITS | rows[-1].id) + 1

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from google.protobuf.message import Message
+
 from shardq.v1.task_pb2 import NewTask
 from shardq_broker.core.records import new_record
 from shardq_broker.core.shard import Shard
@@ -15,34 +17,74 @@ _PARCEL_BYTES = 1 << 20
 _PARCEL_TASKS = 500
 
 
-def send(shard: Shard, cause: bytes, target_slot: int, parcel: Parcel) -> bytes:
+def send(shard: Shard, cause: bytes, target_slot: int | None, parcel: Parcel) -> bytes:
     """Returns the parcel's identity. Those for one slot form a group, and so keep their order."""
-    identity = identity_in(slot_of(cause), OUTBOX, str(target_slot), str(shard.last_serial + 1))
+    group = "" if target_slot is None else str(target_slot)
+    identity = identity_in(slot_of(cause), OUTBOX, group, str(shard.last_serial + 1))
+    parcel.created_at = shard.now
     shard.transition(None, new_record(shard, identity, parcel, due_at=0))
     return identity
 
 
+def send_items(
+    shard: Shard, cause: bytes, slot: int, field: str, items: Iterable[Message]
+) -> bytes:
+    """Send them in this field of as many parcels as they need. Returns the last one's identity."""
+    parcel, size = Parcel(), 0
+    for item in items:
+        if size > _PARCEL_BYTES or len(getattr(parcel, field)) == _PARCEL_TASKS:
+            send(shard, cause, slot, parcel)
+            parcel, size = Parcel(), 0
+        getattr(parcel, field).append(item)
+        size += item.ByteSize()
+    return send(shard, cause, slot, parcel)
+
+
 def send_tasks(shard: Shard, cause: bytes, tasks: Iterable[NewTask]) -> dict[int, bytes]:
     """Returns the identity of the last parcel for each slot."""
+    by_slot = _by_slot(tasks)
+    return {slot: send_items(shard, cause, slot, "tasks", some) for slot, some in by_slot.items()}
+
+
+def send_follow_ups(shard: Shard, cause: bytes, tasks: Iterable[NewTask]) -> None:
+    """As `send_tasks`, but tasks for many slots share a row of the outbox: a bundle.
+
+    Bundles are in no order, so a slot's tasks are never split between two.
+    """
+    bundle, size = Parcel(), 0
+    for slot, some in (by_slot := _by_slot(tasks)).items():
+        needed = sum(task.ByteSize() for task in some)
+        if len(by_slot) == 1 or needed > _PARCEL_BYTES or len(some) > _PARCEL_TASKS:
+            send_items(shard, cause, slot, "tasks", some)
+            continue
+        if size + needed > _PARCEL_BYTES or len(bundle.tasks) + len(some) > _PARCEL_TASKS:
+            send(shard, cause, None, bundle)
+            bundle, size = Parcel(), 0
+        bundle.tasks.extend(some)
+        size += needed
+        shard.work.bundled += len(some)
+    if bundle.tasks:
+        send(shard, cause, None, bundle)
+
+
+def parts_of(identity: bytes, parcel_id: int, parcel: Parcel) -> list[tuple[bytes, Parcel]]:
+    """What goes to each target slot, with the identity of its receipt there."""
+    if target := names_of(identity)[1]:
+        return [(identity_in(int(target), RECEIPTS, "", str(slot_of(identity))), parcel)]
+    return [
+        (
+            identity_in(slot, RECEIPTS, "", f"#{parcel_id}"),
+            Parcel(tasks=some, created_at=parcel.created_at),
+        )
+        for slot, some in _by_slot(parcel.tasks).items()
+    ]
+
+
+def _by_slot(tasks: Iterable[NewTask]) -> dict[int, list[NewTask]]:
     by_slot = defaultdict(list)
     for task in tasks:
         by_slot[slot_for(task.group or task.key)].append(task)
-    sent = {}
-    for slot, some in by_slot.items():
-        parcel, size = Parcel(), 0
-        for task in some:
-            if size > _PARCEL_BYTES or len(parcel.tasks) == _PARCEL_TASKS:
-                send(shard, cause, slot, parcel)
-                parcel, size = Parcel(), 0
-            parcel.tasks.append(task)
-            size += task.ByteSize()
-        sent[slot] = send(shard, cause, slot, parcel)
-    return sent
-
-
-def receipt_for(parcel: bytes) -> bytes:
-    """The identity, in the target slot, of the receipt for parcels from this one's slot."""
-    return identity_in(int(names_of(parcel)[1]), RECEIPTS, "", str(slot_of(parcel)))
+    return by_slot
 
 
 def retry_delay(age: int) -> int:

@@ -1,9 +1,19 @@
 """Applying each parcel once. The receipt commits together with the parcel's changes."""
 
+from collections.abc import Sequence
+
+from shardq.v1.chain_service_pb2 import TaskRef
+from shardq.v1.task_pb2 import NewTask
 from shardq_broker.core.records import content_of, store_record
 from shardq_broker.core.rows import SLOT_BITS
 from shardq_broker.core.shard import Shard
-from shardq_broker.tasks.enqueue.rules import enqueue
+from shardq_broker.features.workflows.children import (
+    cancel_child,
+    create_child,
+    end_step,
+    rows_for_ending,
+)
+from shardq_broker.tasks.enqueue.rules import CREATED, enqueue
 from shardq_broker.tasks.signals.rules import signal
 from shardq_cluster.format.identity import identity_of
 from shardq_cluster.link.outcomes import AGAIN, APPLIED, NOT_YET
@@ -11,17 +21,25 @@ from shardq_cluster.v1.records_pb2 import Parcel, Receipt
 
 
 def identities_in(parcel: Parcel) -> list[bytes]:
-    refs = parcel.tasks or [parcel.signal_to]
-    return [identity_of(ref.queue, ref.group, ref.key) for ref in refs]
+    """The rows that must be loaded to apply it."""
+    tasks = [*parcel.tasks, *(child.task for child in (*parcel.children, *parcel.cancels))]
+    refs: Sequence[NewTask | TaskRef] = (
+        [parcel.signal_to] if parcel.HasField("signal_to") else tasks
+    )
+    named = [identity_of(ref.queue, ref.group, ref.key) for ref in refs]
+    return named + [identity for each in parcel.endings for identity in rows_for_ending(each)]
 
 
 def reason_to_skip(shard: Shard, receipt: bytes, parcel_id: int, parcel: Parcel) -> int:
     """The outcome for a parcel that must not be applied now, or else 0."""
     if not shard.slots.serves(receipt):
         return AGAIN
-    if parcel_id <= content_of(shard.work.rows[receipt], Receipt).last_parcel_id:
+    if (
+        parcel_id < shard.forwarded_below
+        or parcel_id <= content_of(shard.work.rows[receipt], Receipt).last_parcel_id
+    ):
         return APPLIED
-    if not (parcel.tasks or parcel.HasField("signal_to")):
+    if not identities_in(parcel):
         # It is from a newer node, and must wait until we understand it.
         return NOT_YET
     if any(shard.queue(task.queue).settings.deleting for task in parcel.tasks):
@@ -30,13 +48,27 @@ def reason_to_skip(shard: Shard, receipt: bytes, parcel_id: int, parcel: Parcel)
 
 
 def apply_parcel(shard: Shard, receipt: bytes, parcel_id: int, parcel: Parcel) -> None:
-    """The rows that it names need their details."""
+    """The rows that it names need their details, and entries of records their payloads."""
     identities = identities_in(parcel)
     for identity, task in zip(identities, parcel.tasks, strict=False):
-        enqueue(shard, identity, task)
+        if enqueue(shard, identity, task) == CREATED and parcel.created_at:
+            _backdate(shard, identity, parcel.created_at)
+    for child in parcel.children:
+        create_child(shard, child)
+    for child in parcel.cancels:
+        cancel_child(shard, child)
+    for ending in parcel.endings:
+        end_step(shard, ending)
     # A signal for a task that has finished or gone has nobody to wake.
     if parcel.HasField("signal_to") and (row := shard.work.rows[identities[0]]):
         signal(shard, row, parcel.signal)
     # So a peer that is restored learns from us where its ids must go on.
     shard.last_serial = max(shard.last_serial, parcel_id >> SLOT_BITS)
     store_record(shard, receipt, Receipt(last_parcel_id=parcel_id))
+
+
+def _backdate(shard: Shard, identity: bytes, created_at: int) -> None:
+    """A task exists from the commit of its cause, so an erasure that began later reaches it."""
+    row = shard.work.rows[identity]
+    if row and row is not shard.work.stored.get(identity) and row.created_at == shard.now:
+        row.created_at = min(created_at, shard.now)

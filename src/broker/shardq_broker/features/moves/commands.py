@@ -118,6 +118,8 @@ async def _take_over(turn: Turn, slots: list[Slot], given: Handover) -> None:
     await _count(turn, slots, +1)
     # Ids within a slot keep rising, and so stay unique and in order of arrival.
     shard.last_serial = max(shard.last_serial, given.last_serial)
+    # The source may have deleted receipts that we would have kept.
+    shard.forwarded_below = max(shard.forwarded_below, given.forwarded_below)
     numbers = {slot.number for slot in slots}
     leases = [(token, batch) for batch in given.leases for token in batch.tokens]
     await reopen_leases(shard, turn.connection, [it for it in leases if slot_of(it[0]) in numbers])

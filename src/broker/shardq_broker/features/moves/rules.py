@@ -112,7 +112,10 @@ def accept_step(table: SlotTable, move: Move, placement_digest: str) -> list[Slo
 
 def handover(shard: Shard, slots: Sequence[Slot]) -> Handover:
     return Handover(
-        leases=in_batches(_leases_in(shard, slots)), last_serial=shard.last_serial, now=shard.now
+        leases=in_batches(_leases_in(shard, slots)),
+        last_serial=shard.last_serial,
+        now=shard.now,
+        forwarded_below=shard.forwarded_below,
     )
 
 

@@ -11,18 +11,16 @@ from shardq_broker.loop.leader import Leader
 from shardq_broker.loop.record_consumer import RecordConsumer
 from shardq_broker.loop.turn import Turn
 from shardq_cluster.errors import Unreachable
-from shardq_cluster.format.identity import SLOT_COUNT
 from shardq_cluster.format.records import OPERATIONS, home_of
 from shardq_cluster.format.times import SECOND, micros
 from shardq_cluster.link.outcomes import APPLIED, UNREACHABLE
-from shardq_cluster.link.pages import in_order
+from shardq_cluster.link.pages import covers_every_slot, in_order
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import ListTasks, Reply, Request, SettingsList
 from shardq_cluster.v1.records_pb2 import OperationRecord, QueueSettings
 
 _REST_FOR_WORK = 2
 _RETRY_SECONDS = 0.25
-_EVERY_SLOT = int.from_bytes(bytes([1]) * SLOT_COUNT)
 
 
 class BulkRunner:
@@ -81,8 +79,11 @@ class BulkRunner:
         search = ListTasks(filter=operation.filter, after=after, limit=most, subjects_until=until)
         pages = [reply.page for reply in await self._ask_every_shard(Request(list_tasks=search))]
         # Rows that change shards between two shards' searches would be seen twice, or not at all.
-        if sum(int.from_bytes(page.slots) for page in pages) != _EVERY_SLOT:
+        if not covers_every_slot(pages):
             raise Unreachable("slots are moving")
+        if operation.kind == api.OPERATION_KIND_DELETE and any(page.forwarding for page in pages):
+            # They become tasks that were created before the operation, which it must erase too.
+            raise Unreachable("follow-ups from before it began are still on their way")
         found, reached = in_order(pages, lambda page: page.items)
         if operation.kind == api.OPERATION_KIND_CANCEL:
             found, reached = rules.cancellable(found, reached)

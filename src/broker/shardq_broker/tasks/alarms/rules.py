@@ -5,11 +5,14 @@ from shardq_broker.core.rows import DEAD, Row
 from shardq_broker.core.runs import finish
 from shardq_broker.core.shard import Shard
 from shardq_broker.tasks.signals.rules import wake
+from shardq_cluster.format.records import FLOW_STEPS
 
 
 def fire_alarm(shard: Shard, before: Row) -> None:
     """For a task that is not leased: an attempt that began in time may run past the expiry."""
-    if 0 < before.expire_at <= shard.now:
+    if before.queue == FLOW_STEPS:
+        shard.work.timers.append(before)
+    elif 0 < before.expire_at <= shard.now:
         finish(shard, before, before.copy(), DEAD, DEAD_REASON_EXPIRED)
     else:
         wake(shard, before, before.copy(), TaskSignal(timed_out=True))

@@ -20,7 +20,7 @@ def set_aside(shard: Shard, before: Row, reason: str) -> None:
         details = row.read_details()
     except DamagedRow:
         details = Details(damaged=row.details or b"")
-        # Without its details, a step cannot tell its chain.
+        # Without its details, it cannot tell its chain or its parent.
         before.flags = row.flags = 0
     details.shown.last_error = error
     row.write_details(details)

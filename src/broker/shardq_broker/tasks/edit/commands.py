@@ -10,7 +10,7 @@ from shardq_cluster.format.identity import INTERNAL, names_of
 from shardq_cluster.v1.link_pb2 import Reply
 
 
-async def load_task(turn: Turn, identity: bytes) -> Row | None:
+async def load_task(turn: Turn, identity: bytes, *, payload: bool = True) -> Row | None:
     """A loaded task or record, with its body. None if the caller must ask again."""
     if not turn.shard.slots.serves(identity):
         return None
@@ -23,7 +23,7 @@ async def load_task(turn: Turn, identity: bytes) -> Row | None:
             )
         within = f" of group {quoted(group)}" if group else ""
         raise NotFound(f"queue {queue} has no task {quoted(key)}{within}")
-    return row if await turn.load_bodies([row], payloads=True) else None
+    return row if await turn.load_bodies([row], payloads=payload) else None
 
 
 async def get(turn: Turn, call: Call) -> Reply:

@@ -7,12 +7,14 @@ from shardq_broker.core.rows import (
     DEAD,
     DONE,
     HAS_SUCCESSOR,
+    PARENT,
     PARKED,
     STARTED,
     Row,
 )
 from shardq_broker.core.runs import finish, make_pending, start_over
 from shardq_broker.core.shard import Shard
+from shardq_broker.features.workflows.record import forget_record, rerun_failures
 
 
 def reschedule(shard: Shard, before: Row, due_at: int) -> Row | None:
@@ -33,6 +35,10 @@ def revive(shard: Shard, before: Row, due_at: int) -> Row:
     if row.expire_at <= shard.now:
         row.expire_at = 0
     start_over(shard, row, due_at)
+    if before.lane == DONE:
+        forget_record(row)
+    else:
+        rerun_failures(row)
     if before.lane == DEAD and before.group_length:
         # It was blocking its group, so it stays first.
         row.flags |= STARTED
@@ -51,6 +57,8 @@ def cancel(shard: Shard, before: Row) -> Row:
     details.ClearField("successor")
     details.ClearField("early_signal")
     row.write_details(details)
+    if row.flags & PARENT:
+        shard.work.cancelled_parents.append(row)
     if row.identity in shard.leases.by_identity:
         row.flags |= CANCELLING
         shard.note_ending(row)

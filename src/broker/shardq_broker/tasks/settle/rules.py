@@ -26,7 +26,9 @@ from shardq_broker.core.runs import (
     start_over,
 )
 from shardq_broker.core.shard import Shard
-from shardq_broker.features.forwarding.outbox import send_tasks
+from shardq_broker.features.forwarding.outbox import send_follow_ups
+from shardq_broker.features.workflows.record import forget_record, stop_waiting
+from shardq_broker.features.workflows.spawn import spawn
 from shardq_broker.tasks.signals.rules import wake
 from shardq_cluster.format.identity import NONCE_BYTES
 from shardq_cluster.format.times import micros, timestamp
@@ -70,6 +72,8 @@ def settle(shard: Shard, token: bytes, settlement: api.Settlement) -> int:
     if action == "reschedule" and not fits_delivery(before, len(settlement.reschedule.payload)):
         return UNDELIVERABLE
 
+    if action == "spawn":
+        return spawn(shard, lease, settlement.spawn)
     if action in ("complete", "reschedule"):
         _end_in_success(shard, lease)
     else:
@@ -125,7 +129,7 @@ def _complete(shard: Shard, lease: Lease, complete: api.Complete) -> None:
         row.write_details(details)
     finish(shard, before, row, DONE)
     if complete.follow_ups:
-        send_tasks(shard, row.identity, complete.follow_ups)
+        send_follow_ups(shard, row.identity, complete.follow_ups)
 
 
 def _fail(shard: Shard, lease: Lease, fail: api.Fail, ended_at: int, lapsed: int = 0) -> None:
@@ -171,6 +175,7 @@ def _run_again(shard: Shard, before: Row, again: api.RunAgain) -> None:
         return
     row = before.copy()
     start_over(shard, row, due_time(again, shard.now))
+    forget_record(row)
     if again.HasField("payload"):
         row.write_payload(again.payload)
     shard.transition(before, row)
@@ -190,6 +195,7 @@ def _park(shard: Shard, before: Row, park: api.Park) -> None:
         wake(shard, before, row, details.early_signal)
         return
     details.shown.ClearField("signal")
+    stop_waiting(details)
     row.write_details(details)
     timeout = later(shard.now, micros(park.timeout)) if park.HasField("timeout") else 0
     row.lane, row.ready_at = PARKED, shard.now
