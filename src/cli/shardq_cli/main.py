@@ -17,6 +17,7 @@ _SECTIONS = {
     "Workflows": {"schedule": "schedules schedule", "chain": "chains chain"},
     "Manage": {
         "queue": "queues queue",
+        "tenant": "tenants tenant",
         "workers": "workers",
         "bulk": "bulk errors",
         "operation": "operations operation",

@@ -129,6 +129,9 @@ def given(options: dict[str, Any]) -> Any:
 
 
 headers = click.option("--header", "headers", type=_HEADER, multiple=True, help="May be repeated.")
+tenant = click.option(
+    "--tenant", type=TEXT, help="Whose work this is. Tenants share the queue's deliveries."
+)
 task_name = together(
     click.argument("queue"),
     click.argument("key"),
@@ -154,6 +157,7 @@ payload = together(
 task_content = together(
     payload,
     click.option("--group", help="Tasks of one group run one at a time, in order."),
+    tenant,
     headers,
     click.option(
         "--priority", type=click.IntRange(-MAX_PRIORITY, MAX_PRIORITY), help="Higher goes first."
@@ -194,6 +198,7 @@ task_filter = together(
     click.option("--key", type=TEXT, help="Exactly this key."),
     click.option("--key-prefix", type=TEXT, help="Keys that start with this."),
     click.option("--group", type=TEXT, help="Tasks of this group."),
+    click.option("--tenant", type=TEXT, help="Tasks of this tenant."),
     headers,
     click.option("--error", "error_text", type=TEXT, help="The last error contains this."),
     click.option(

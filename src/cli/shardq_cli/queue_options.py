@@ -1,4 +1,4 @@
-"""An option for each field of the Queue message."""
+"""An option for each field of the messages Queue and TenantLimits."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,7 +8,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.duration_pb2 import Duration
 
 from shardq._messages import is_repeated
-from shardq.v1.admin_service_pb2 import Queue
+from shardq.v1.admin_service_pb2 import Queue, TenantLimits
 from shardq_cli import options
 
 _HELP = {
@@ -34,6 +34,12 @@ _HELP = {
     "breaker.ramp": "How long deliveries take to return to full speed. Default 1m.",
     "topics": "A pattern, such as 'orders.*', of topics to receive. Repeat for each; "
     "replaces the present ones.",
+    "per_tenant.weight": "A tenant's share of deliveries, against the others'. Default 1.",
+    "per_tenant.rate_limit": "A tenant's deliveries a second over the whole cluster; 0 is off.",
+    "per_tenant.burst": "A tenant's deliveries that may go at once above its rate limit.",
+    "per_tenant.max_leased": "A tenant's leases at once over the whole cluster; 0 is off.",
+    "per_tenant.paused": "Accept a tenant's tasks but deliver none.",
+    "idle_expiry": "Delete the queue and its tasks after so long with no consumer. Default: off.",
 }
 
 
@@ -50,18 +56,26 @@ def parameter(path: str) -> str:
     return path.replace(".", "_")
 
 
-def _option(path: str, field: Any) -> Callable[[Any], Any]:
+def _option(path: str, field: Any, help: str | None) -> Callable[[Any], Any]:
     flag = parameter(path).replace("_", "-")
     if field.cpp_type == FieldDescriptor.CPPTYPE_BOOL:
-        return click.option(f"--{flag}/--no-{flag}", default=None, help=_HELP.get(path))
+        return click.option(f"--{flag}/--no-{flag}", default=None, help=help)
     kind, metavar = {
         FieldDescriptor.CPPTYPE_MESSAGE: (options.DURATION, "DURATION"),
         FieldDescriptor.CPPTYPE_DOUBLE: (click.FLOAT, "NUMBER"),
         FieldDescriptor.CPPTYPE_STRING: (options.TEXT, "TEXT"),
     }.get(field.cpp_type, (options.COUNT, "N"))
     return click.option(
-        f"--{flag}", type=kind, metavar=metavar, multiple=is_repeated(field), help=_HELP.get(path)
+        f"--{flag}", type=kind, metavar=metavar, multiple=is_repeated(field), help=help
     )
 
 
-queue_settings = options.together(*(_option(path, field) for path, field in settings()))
+queue_settings = options.together(
+    *(_option(path, field, _HELP.get(path)) for path, field in settings())
+)
+tenant_limits = options.together(
+    *(
+        _option(name, field, _HELP.get(f"per_tenant.{name}"))
+        for name, field in settings(TenantLimits.DESCRIPTOR)
+    )
+)

@@ -78,6 +78,7 @@ class Chain:
     headers: dict[str, str]
     create_time: datetime
     finish_time: datetime | None
+    tenant: str = ""
 
     @property
     def results(self) -> Results:

@@ -10,10 +10,11 @@ from shardq._api.producing import Producing
 from shardq._api.queues import Queues
 from shardq._api.schedules import Schedules
 from shardq._api.tasks import Tasks
+from shardq._api.tenants import Tenants
 from shardq._wire.transports import Asyncio, Blocking
 
 
-class Operations(Producing, Consuming, Tasks, Queues, Bulk, Schedules, Chains):
+class Operations(Producing, Consuming, Tasks, Queues, Tenants, Bulk, Schedules, Chains):
     pass
 
 

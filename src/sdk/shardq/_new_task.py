@@ -14,6 +14,7 @@ from shardq.v1 import task_pb2
 class TaskOptions(TypedDict, total=False):
     key: str | None
     group: str | None
+    tenant: str | None
     delay: Span | None
     due_time: datetime | None
     expire_time: datetime | None

@@ -12,6 +12,7 @@ from shardq._api.queues import (
     WorkerStatus,
 )
 from shardq._api.schedules import Schedule
+from shardq._api.tenants import Tenant, TenantLimits
 from shardq._chain import Chain, ChainFailed, Step, StepStatus, TaskRef
 from shardq._client import AsyncClient, Client
 from shardq._functions.function import AsyncTaskFunction, TaskFunction, TaskTemplate
@@ -76,6 +77,8 @@ __all__ = [
     "TaskHandle",
     "TaskRef",
     "TaskTemplate",
+    "Tenant",
+    "TenantLimits",
     "Unauthenticated",
     "Unavailable",
     "Worker",

@@ -146,6 +146,7 @@ class Task(Generic[T]):
     queue = _Field[str]()
     key = _Field[str]()
     group = _Field[str]()
+    tenant = _Field[str]()
     id = _Field[str]()
     topic = _Field[str]()
     attempt = _Field[int]()

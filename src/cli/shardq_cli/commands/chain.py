@@ -61,6 +61,7 @@ def chain() -> None:
 @click.argument("file", type=click.File("rb"))
 @click.option("--id", type=options.TEXT, help="Makes repeating safe. Default: random.")
 @click.option("--resource", type=options.TEXT, help="Chains on one resource run one at a time.")
+@options.tenant
 @options.headers
 def start(session: Session, file: io.BufferedIOBase, **typed: Any) -> None:
     """Start a chain from a JSON Lines file with a step on each line.

@@ -9,6 +9,7 @@ from shardq.v1.schedule_pb2 import Misfire, Overlap, Schedule
 from shardq.v1.task_pb2 import NewTask
 from shardq_cli import options
 from shardq_cli.session import Session, client_command
+from shardq_cli.showing.text import shortened
 from shardq_cli.showing.values import instant, word
 
 name_argument = click.argument("name")
@@ -30,6 +31,7 @@ def _row(found: Schedule) -> dict[str, str]:
         "time zone": found.time_zone,
         "next": "".join(map(instant, found.next_fire_times[:1])),
         "last": word(found, "last_fire_time"),
+        "error": shortened(found.error),
     }
 
 

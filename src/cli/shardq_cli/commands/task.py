@@ -127,7 +127,8 @@ def tasks(session: Session, limit: int | None, payloads: bool, **wanted: Any) ->
 
 
 def _row(task: Task) -> dict[str, str]:
-    row = {name: word(task, name) for name in ("queue", "group", "key", "state", "attempt")}
+    names = "queue", "tenant", "group", "key", "state", "attempt"
+    row = {name: word(task, name) for name in names}
     return row | {
         "due": "" if task.HasField("finish_time") else word(task, "due_time"),
         "finished": word(task, "finish_time"),

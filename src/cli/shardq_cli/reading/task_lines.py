@@ -64,6 +64,7 @@ _FIELDS: dict[str, Callable[[Member], Any]] = {
     "queue": text_of,
     "key": text_of,
     "group": text_of,
+    "tenant": text_of,
     "payload": lambda member: member.source.encode(),
     "payload_base64": _base64,
     "headers": _headers,

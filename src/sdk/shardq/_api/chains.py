@@ -33,12 +33,13 @@ class Chains(Base):
         resource: str = "",
         notify: Task | Enqueued | TaskRef | None = None,
         headers: Mapping[str, str] | None = None,
+        tenant: str | None = None,
     ) -> Chain:
         """Run steps one after another. A repeated `id` starts nothing and returns that chain.
 
         Chains on one `resource` run one at a time. `notify` is signalled when the chain ends.
         """
-        request = _start_request(steps, id or new_key(), resource, notify, headers)
+        request = _start_request(steps, id or new_key(), resource, notify, headers, tenant)
         return to_record(Chain, await self._start_chain(request))
 
     @operation
@@ -50,14 +51,14 @@ class Chains(Base):
         While the chain runs this raises Park, so the handler stops here and holds no worker. It
         is then called again from the top, and this returns the chain or raises ChainFailed.
         The default `id` derives from the parent's run, the steps' names, and how many calls with
-        those names came before this one.
+        those names came before this one. The steps have the parent's tenant.
         """
         if resource and resource == parent.chain.resource:
             raise InvalidArgument(
                 f"the parent's chain holds the resource {resource!r}, "
                 "so a child on it would wait for ever"
             )
-        request = _start_request(steps, id, resource, parent, None)
+        request = _start_request(steps, id, resource, parent, None, parent.tenant)
         if id:
             found = await self._find_or_start(request)
         else:
@@ -144,6 +145,7 @@ def _start_request(
     resource: str,
     notify: Task | Enqueued | TaskRef | None,
     headers: Mapping[str, str] | None,
+    tenant: str | None,
 ) -> api.StartChainRequest:
     request = build(
         api.StartChainRequest,
@@ -152,6 +154,7 @@ def _start_request(
         steps=[step._message for step in steps],
         notify=notify and api.TaskRef(queue=notify.queue, key=notify.key, group=notify.group),
         headers=headers,
+        tenant=tenant,
     )
     uses: Counter[str] = Counter()
     for step in request.steps:

@@ -1,7 +1,7 @@
 """Queues' settings and counts, and the state of the cluster."""
 
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, TypedDict, Unpack
 
@@ -9,6 +9,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 from shardq._api.base import Base
 from shardq._api.faces import iteration, operation
+from shardq._api.tenants import TenantLimits
 from shardq._messages import build, to_record
 from shardq._times import Span
 from shardq.errors import InvalidArgument
@@ -44,6 +45,8 @@ class QueueChanges(TypedDict, total=False):
     max_pending: int | None
     breaker: Breaker | None
     topics: Sequence[str] | None
+    per_tenant: TenantLimits | None
+    idle_expiry: Span | None
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class QueueSettings:
     max_pending: int | None
     breaker: Breaker | None
     topics: list[str]
+    per_tenant: TenantLimits | None = field(default=None, kw_only=True)
+    idle_expiry: timedelta | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,8 @@ class Cluster:
     balanced: bool
     shards: list[Shard]
     problems: list[str]
+    # The level of the API that the router and every broker support.
+    level: int = 1
 
 
 @dataclass(frozen=True)
@@ -130,6 +137,8 @@ class Queues(Base):
             raise InvalidArgument("topics is one str; must be a list of patterns")
         if isinstance(breaker := fields.get("breaker"), Breaker):
             fields["breaker"] = build(api.Breaker, **asdict(breaker))
+        if isinstance(per_tenant := fields.get("per_tenant"), TenantLimits):
+            fields["per_tenant"] = build(api.TenantLimits, **asdict(per_tenant))
         request = api.UpdateQueueRequest(
             queue=build(api.Queue, name=name, **fields),
             update_mask=FieldMask(paths=fields) if fields else None,
@@ -159,4 +168,6 @@ class Queues(Base):
     @operation
     async def get_cluster(self) -> Cluster:
         """Report on each shard."""
-        return to_record(Cluster, await self._call(api.GetClusterRequest()))
+        response = await self._call(api.GetClusterRequest())
+        # A router of version 0.1 leaves the level out.
+        return to_record(Cluster, response, level=response.level or 1)

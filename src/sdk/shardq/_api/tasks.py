@@ -19,6 +19,7 @@ class TaskFilter(TypedDict, total=False):
     key: str | None
     key_prefix: str | None
     group: str | None
+    tenant: str | None
     headers: Mapping[str, str] | None
     error_text: str | None
     start_time: datetime | None

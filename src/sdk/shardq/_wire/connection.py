@@ -13,7 +13,7 @@ from shardq import errors
 from shardq._wire.calls import TOO_LATE, Call, Code, Status
 from shardq._wire.endpoint import Endpoint
 from shardq._wire.link import HEALTH_PATH, Link
-from shardq._wire.methods import Method, error_from, is_repeatable, method_of
+from shardq._wire.methods import Method, error_from, is_repeatable, method_of, too_old
 from shardq._wire.transports import Transport
 
 _FIRST_PAUSE_SECONDS = 0.05
@@ -125,6 +125,11 @@ class Connection:
             status = _outcome(call)
             if status.code == Code.OK:
                 return method.parse(call.responses[0])
+            if status.code == Code.UNIMPLEMENTED and method.level > 1:
+                # During an upgrade, another router may be newer.
+                error = too_old(method, router.address)
+                self.pass_over(router, link, keep_link=True)
+                continue
             error = error_from(status, router.address)
             if status.refused and not link.failure:
                 continue  # This link is full or going away, which is no fault of the router.

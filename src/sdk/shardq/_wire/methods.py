@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from shardq import errors
+from shardq._levels import level_of
 from shardq._wire.calls import Code, Status
 
 _ERRORS: dict[Code, type[errors.Error]] = {
@@ -28,6 +29,7 @@ class Method:
     name: str
     path: str
     response_type: type[Message]
+    level: int = 1
 
     def parse(self, response: bytes) -> Any:
         try:
@@ -36,22 +38,25 @@ class Method:
             raise errors.Error(f"the response to {self.name} is malformed: {error}") from None
 
 
-_methods: dict[type[Message], Method] = {}
+_methods: dict[tuple[type[Message], int], Method] = {}
 
 
 def method_of(request: Message) -> Method:
-    if type(request) not in _methods:
-        _methods[type(request)] = _find_method(request.DESCRIPTOR)
-    return _methods[type(request)]
+    """Above level 1 the path names the level, so that an older router refuses the request."""
+    kind = type(request), level_of(request)
+    if kind not in _methods:
+        _methods[kind] = _find_method(request.DESCRIPTOR, kind[1])
+    return _methods[kind]
 
 
-def _find_method(request: Any) -> Method:
+def _find_method(request: Any, level: int) -> Method:
     for service in request.file.services_by_name.values():
         for method in service.methods:
             if method.input_type is request and method.client_streaming == method.server_streaming:
-                path = f"/{service.full_name}/{method.name}"
+                suffix = f"_level{level}" if level > 1 else ""
+                path = f"/{service.full_name}/{method.name}{suffix}"
                 response_type = GetMessageClass(method.output_type)
-                return Method(method.name, path, response_type)
+                return Method(method.name, path, response_type, level)
     raise errors.InvalidArgument(f"{request.name} is not the request of an RPC with one response")
 
 
@@ -67,6 +72,13 @@ def is_repeatable(method: Method, request: Any) -> bool:
         case "RetryTasks" | "CancelTasks" | "DeleteTasks":
             return bool(request.request_id)
     return method.name not in ("Signal", "RetryChain", "AdvanceClock")
+
+
+def too_old(method: Method, address: str) -> errors.Error:
+    return errors.FailedPrecondition(
+        f"this {method.name} has a field, such as a tenant, that needs level {method.level} of "
+        f"the API, and the router at {address} is older; upgrade it. Nothing was changed."
+    )
 
 
 def error_from(status: Status, address: str) -> errors.Error:
