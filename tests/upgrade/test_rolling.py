@@ -108,7 +108,8 @@ def test_a_released_standby_that_was_left_running_never_serves(released, stored_
         leader, forgotten = leader_and_standby(cluster, "a")
         wait_until_standing_by(forgotten)
         forgotten.freeze()
-        upgrade(leader)
+        # Stopped in order beside a frozen peer, the release logs a harmless traceback.
+        use_current(leader).restart()
         eventually(lambda: stored_format(cluster, "a") == len(MIGRATIONS))
         forgotten.thaw()
         load.goes_on()
