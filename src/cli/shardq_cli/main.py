@@ -9,7 +9,13 @@ from shardq_cli.showing.text import suggestion
 
 # For each heading of --help: the commands, by the module that defines them.
 _SECTIONS = {
-    "Run": {"dev": "dev", "worker": "worker", "serve": "init broker router", "token": "token"},
+    "Run": {
+        "dev": "dev",
+        "worker": "worker",
+        "push": "push",
+        "serve": "init broker router",
+        "token": "token",
+    },
     "Tasks": {
         "produce": "enqueue publish call",
         "task": "get await reschedule cancel signal tasks",

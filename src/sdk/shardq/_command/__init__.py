@@ -1,14 +1,15 @@
-"""The `shardq` command of the client package, which offers only `shardq worker`."""
+"""The `shardq` command of the client package, which offers only `worker` and `push`."""
 
 import click
 
+from shardq._command.push import push as push_command
 from shardq._command.root import RootGroup
 from shardq._command.worker import worker as worker_command
 
 
 @click.group(
     cls=RootGroup,
-    commands=[worker_command],
+    commands=[worker_command, push_command],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.option("--target", metavar="ADDRS", help="The routers.")
