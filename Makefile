@@ -66,7 +66,7 @@ test-versions: $(RUNTIME)
 	$(call VERSIONS,newest,$(BIN)/python-newest)
 
 test-clients: $(TOOLS)
-	@$(NEED) postgres go typescript java cpp grpcurl
+	@$(NEED) postgres openssl go typescript java cpp grpcurl
 	$(BIN)/pytest tests/clients $(ARGS)
 
 test-browser: $(TOOLS)

@@ -153,7 +153,8 @@ need_typescript() { has node npm || packages nodejs npm; }
 need_java() {
     has javac jar || packages default-jdk-headless
     packages protobuf-compiler protobuf-compiler-grpc-java-plugin libgrpc-java libprotobuf-java \
-        libnetty-java libperfmark-java libguava-java libgeronimo-annotation-1.3-spec-java
+        libnetty-java libnetty-tcnative-java \
+        libperfmark-java libguava-java libgeronimo-annotation-1.3-spec-java
 }
 
 need_cpp() {

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from grpc import StatusCode
 
 from shardq_cluster.config.placement import wanted_owners
+from shardq_cluster.link.problem_kinds import OUTAGES
 from shardq_cluster.link.topology import Topology
 from shardq_cluster.telemetry.instruments import ENABLED, SECONDS, Counter, Gauge, Histogram, Sample
 from shardq_cluster.telemetry.reporter import Reporter
@@ -41,7 +42,8 @@ def _shards(topology: Topology) -> Iterator[Sample]:
     standbys = collections.Counter(
         link.status.shard
         for link in topology.links.values()
-        if link.status and not (link.status.term or link.status.problems or link.stalled)
+        if link.status
+        and not (link.status.term or link.stalled or OUTAGES.keys() & link.status.problem_kinds)
     )
     # A drained shard may be switched off without anyone being woken.
     for shard in {*topology.shards_with_slots(), *filter(weights.get, weights)}:

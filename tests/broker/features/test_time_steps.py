@@ -52,3 +52,10 @@ def test_a_schedule_that_fired_an_hour_ahead_resumes(shard):
     peers.run_once(Scheduler(shard.leader, peers))
     [(due_at,)] = shard.sql("SELECT due_at FROM tasks WHERE queue = $1", SCHEDULES)
     assert 0 < due_at - shard.now <= 10 * SECOND and not shard.stored(OUTBOX)
+
+
+def test_a_lease_keeps_its_length_on_a_node_that_is_an_hour_behind(shard):
+    shard.start()
+    shard.now -= 3600 * SECOND
+    shard.restart()
+    assert micros(shard.get().lease_expire_time) - shard.now == 30 * SECOND

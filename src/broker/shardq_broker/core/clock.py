@@ -8,6 +8,8 @@ from shardq_cluster.format.times import SECOND
 _DRIFT = SECOND // 4
 # Two machines' clocks agree if they are this close.
 _SKEW = 2 * SECOND
+# After a smaller step back, a schedule does not fire its last ticks again.
+LARGE_STEP = 60 * SECOND
 _CHECK_EVERY_SECONDS = 0.5
 _CONFIRM_STEP_SECONDS = 15
 

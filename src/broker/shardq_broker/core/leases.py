@@ -80,11 +80,12 @@ def in_batches(leases: Iterable[Lease]) -> Iterator[LeaseBatch]:
         yield LeaseBatch(tokens=batch, **dict(zip(_SHARED, shared, strict=True)))
 
 
-def reopened(row: Row, token: bytes, batch: LeaseBatch, not_before: int) -> Lease:
+def reopened(row: Row, token: bytes, batch: LeaseBatch, ahead: int, not_before: int) -> Lease:
+    """The batch was timed by a clock that was so far `ahead` of ours."""
     return Lease(
         row,
         token,
-        max(batch.expires_at, not_before),
+        max(batch.expires_at - ahead, not_before),
         batch.length,
         started_at=batch.started_at,
         worker=batch.worker,

@@ -29,6 +29,8 @@ from shardq_cluster.format.records import settings_name
 from shardq_cluster.format.times import SECOND
 from shardq_cluster.v1.records_pb2 import QueueSettings
 
+# The low bits of a storage id are Postgres's timeline; the rest name the server and the table.
+TIMELINE_BITS = 16
 WINDOW_BYTES = 64 << 20
 GRACE = 10 * SECOND
 # A chain, a parent or a record of steps must follow what becomes of such a task.

@@ -37,7 +37,7 @@ async def recover(shard: Shard, connection: Connection, entries: list[bytes], cl
     shard.unverified_from = last.unverified_from or shard.first_serial_of_term
     shard.storage_id = await reads.storage_id(connection)
     shard.verified_storage_id = last.verified_storage_id if entries else shard.storage_id
-    dropped = await reopen_leases(shard, connection, replayed.leases)
+    dropped = await reopen_leases(shard, connection, replayed.leases, last.now)
     for queue in shard.queues.values():
         if queue.has_tenants:
             queue.tenants.report_open_leases()
@@ -73,10 +73,10 @@ def _rebuild(shard: Shard, settings: list[tuple[str, bytes]], entries: list[byte
 
 
 async def reopen_leases(
-    shard: Shard, connection: Connection, leases: Sequence[tuple[bytes, LeaseBatch]]
+    shard: Shard, connection: Connection, leases: Sequence[tuple[bytes, LeaseBatch]], timed_at: int
 ) -> list[bytes]:
     """Returns the tokens left out: those on internal records, whose holder was a past leader."""
-    dropped = []
+    dropped, ahead = [], max(timed_at - shard.now, 0)
     for start in range(0, len(leases), _ROWS_AT_ONCE):
         some = leases[start : start + _ROWS_AT_ONCE]
         found = await reads.rows_named(connection, [token[:-NONCE_BYTES] for token, _ in some])
@@ -87,5 +87,5 @@ async def reopen_leases(
                 dropped.append(token)
                 continue
             row.payload = None
-            shard.open_leases([reopened(row, token, batch, shard.now + GRACE)])
+            shard.open_leases([reopened(row, token, batch, ahead, shard.now + GRACE)])
     return dropped

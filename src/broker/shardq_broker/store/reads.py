@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from hashlib import blake2b
 
 from shardq_broker.core.rows import COLUMNS, ID_BITS, ID_MASK, INLINE_BYTES, WAITING, Row
+from shardq_broker.core.shard import TIMELINE_BITS
 from shardq_broker.core.windows import Window
 from shardq_broker.store.arrays import blobs, integers, texts
 from shardq_broker.store.session import Connection, fetch
@@ -154,4 +155,5 @@ async def storage_id(connection: Connection) -> int:
             left(pg_walfile_name(pg_current_wal_lsn()), 8)
         FROM pg_control_system()""",
     )
-    return int.from_bytes(blake2b(f"{server} {table} {timeline}".encode(), digest_size=8).digest())
+    origin = int.from_bytes(blake2b(f"{server} {table}".encode(), digest_size=6).digest())
+    return origin << TIMELINE_BITS | int(timeline, 16) % (1 << TIMELINE_BITS)

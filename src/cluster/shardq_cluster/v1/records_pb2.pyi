@@ -350,8 +350,8 @@ Global___Parcel: _TypeAlias = Parcel  # noqa: Y015
 
 @_typing.final
 class Receipt(_message.Message):
-    """One for each pair of slots, between which parcels travel one at a time, by rising id; and one
-    for each slot that a bundle has reached.
+    """One for each parcel and target slot. For the parcels of version 0.1, one for each pair of slots,
+    between which they travel one at a time, by rising id.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

@@ -31,7 +31,7 @@ class Dispatcher:
         self.open_takes: Counter[str] = Counter()
         # The router is stopping, which is no fault of its consumers.
         self.closing = False
-        self._shards = shards
+        self.shards = shards
         self._tasks = tasks
         self._hand_backs: set[asyncio.Task[bytearray]] = set()
         self._take_timeouts: dict[str, float] = {}
@@ -45,7 +45,7 @@ class Dispatcher:
         """Call just before sending a task. If a consumer waits for it, a take goes in the same
         frame, and one commit both stores and leases it. A wrong guess costs an empty take, and
         ties up the consumer's room meanwhile, so a shard that is busy or slow gets none."""
-        shard = self._shards.topology.owners[slot_of(identity)]
+        shard = self.shards.topology.owners[slot_of(identity)]
         if not self._unanswered[shard] and self._take_timeouts.get(shard, 0) < _FAST_SHARD_SECONDS:
             self.matcher.expect(shard, task)
 
@@ -54,7 +54,7 @@ class Dispatcher:
     ) -> None:
         """`done` is called once, later. A grant that comes too late is released."""
         loop = asyncio.get_running_loop()
-        link = self._shards.topology.leaders.get(order.shard)
+        link = self.shards.topology.leaders.get(order.shard)
         if not link:
             loop.call_soon(done, Grant())
             return
@@ -93,7 +93,7 @@ class Dispatcher:
         link.send(request, on_reply)
 
     async def settle(self, request: SettleRequest | PullRequest) -> bytes:
-        return await settle(self._shards, request, self.leases.on_ended)
+        return await settle(self.shards, request, self.leases.on_ended)
 
     def release(self, tokens: Sequence[bytes]) -> None:
         """Hand back leases that no consumer has seen. If that fails, they lapse."""
@@ -115,7 +115,7 @@ class Dispatcher:
 
     def _hand_back(self, tokens: Sequence[bytes], build: Build) -> None:
         if tokens:
-            sending = self._shards.scatter(list(tokens), build, repeatable=True)
+            sending = self.shards.scatter(list(tokens), build, repeatable=True)
             hand_back = self._tasks.start("hand back leases", sending)
             self._hand_backs.add(hand_back)
             hand_back.add_done_callback(self._hand_backs.discard)

@@ -89,7 +89,7 @@ class Puller(Consumer):
         response = await self._fetch(most, give_up, following, peeks=int(peeked)) + settled
         # An error would cost a caller the results of its settlements, or the leases that it holds.
         if not (response or self._holder.tokens):
-            self._dispatcher._shards.require_deliveries()
+            self._dispatcher.shards.require_deliveries()
         return response
 
     async def _fetch(

@@ -129,6 +129,7 @@ class TaskServiceServicer(object):
         """Fetches batches: exactly one response for each request. It applies the settlements, then
         answers as soon as a task is ready, `wait` is over or the next request arrives. It answers
         empty only if nothing deliverable was due on a reachable shard when the request was sent.
+        In place of an empty answer it is UNAVAILABLE while a shard's Postgres cannot write.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

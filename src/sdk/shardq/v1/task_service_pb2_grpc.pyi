@@ -58,6 +58,7 @@ class TaskServiceStub:
     """Fetches batches: exactly one response for each request. It applies the settlements, then
     answers as soon as a task is ready, `wait` is over or the next request arrives. It answers
     empty only if nothing deliverable was due on a reachable shard when the request was sent.
+    In place of an empty answer it is UNAVAILABLE while a shard's Postgres cannot write.
     """
     Subscribe: _grpc.UnaryStreamMultiCallable[_task_service_pb2.SubscribeRequest, _task_service_pb2.SubscribeResponse]
     """Pushes tasks as they fall due; answer them with Settle. An empty response comes at once,
@@ -132,6 +133,7 @@ class TaskServiceAsyncStub(TaskServiceStub):
     """Fetches batches: exactly one response for each request. It applies the settlements, then
     answers as soon as a task is ready, `wait` is over or the next request arrives. It answers
     empty only if nothing deliverable was due on a reachable shard when the request was sent.
+    In place of an empty answer it is UNAVAILABLE while a shard's Postgres cannot write.
     """
     Subscribe: _aio.UnaryStreamMultiCallable[_task_service_pb2.SubscribeRequest, _task_service_pb2.SubscribeResponse]  # type: ignore[assignment]
     """Pushes tasks as they fall due; answer them with Settle. An empty response comes at once,
@@ -221,6 +223,7 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         """Fetches batches: exactly one response for each request. It applies the settlements, then
         answers as soon as a task is ready, `wait` is over or the next request arrives. It answers
         empty only if nothing deliverable was due on a reachable shard when the request was sent.
+        In place of an empty answer it is UNAVAILABLE while a shard's Postgres cannot write.
         """
 
     @_abc_1.abstractmethod

@@ -78,7 +78,7 @@ def test_tasks_for_slots_that_were_given_away_are_refused_or_handed_over(
     tasks = [{"queue": "new", "key": "k", "group": f"g{number}"} for number in range(60)]
     results = api.tasks.Enqueue(EnqueueRequest(tasks=tasks, allow_partial=True), timeout=30).results
     accepted = {task["group"] for task, each in zip(tasks, results, strict=True) if not each.error}
-    assert (10 < len(accepted) < 50) if detectably else len(accepted) == 60
+    assert len(accepted) == (0 if detectably else 60)
     cluster.brokers["b"].start()
     cluster.wait_until_ready()
     assert {task.group for task in api.pull_exactly("new", len(accepted))} == accepted

@@ -122,7 +122,8 @@ async def _take_over(turn: Turn, slots: list[Slot], given: Handover) -> None:
     shard.forwarded_below = max(shard.forwarded_below, given.forwarded_below)
     numbers = {slot.number for slot in slots}
     leases = [(token, batch) for batch in given.leases for token in batch.tokens]
-    await reopen_leases(shard, turn.connection, [it for it in leases if slot_of(it[0]) in numbers])
+    leases = [each for each in leases if slot_of(each[0]) in numbers]
+    await reopen_leases(shard, turn.connection, leases, given.now)
     if given.now > shard.now:
         await rewind(turn, given.now)
 

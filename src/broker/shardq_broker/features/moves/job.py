@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from google.protobuf.empty_pb2 import Empty
 
-from shardq.limits import LEVEL
 from shardq_broker.core.slots import Phase, Slot
 from shardq_broker.features.moves import commands, rules
 from shardq_broker.features.restores.job import hand_over
@@ -20,7 +19,6 @@ from shardq_broker.store import schema, transfer
 from shardq_broker.store.listings import Readers
 from shardq_cluster.config.placement import placement_digest
 from shardq_cluster.errors import Unreachable
-from shardq_cluster.link.ownership import missing_slots
 from shardq_cluster.link.shard_client import ShardClient, raise_error
 from shardq_cluster.v1.link_pb2 import Move, MovedRows, Reply, Request, Status
 
@@ -51,7 +49,10 @@ class Mover:
         await self._finish_earlier_moves()
         misplaced = rules.misplaced(self._table, topology.config.current.weights)
         for target, slots in misplaced.items():
-            if self._is_ready(target) and not self._table.withheld:
+            status = topology.status_of(target)
+            if status and rules.may_give_to(
+                self._leader.shard, status, self._digest(), topology.owners
+            ):
                 await self._move(slots, target)
                 await self._finish_earlier_moves()
                 break
@@ -69,19 +70,6 @@ class Mover:
             if ours := [slot for slot in overtaken if slot.owner == self._table.shard]:
                 await hand_over(self._leader, self._peers, self._readers, ours)
             await self._step(commands.adopt_claims, overtaken, claims=claims)
-
-    def _is_ready(self, target: str) -> bool:
-        """With other settings than ours, the target might sweep away tasks that should stay.
-        One that lacks slots that are its own may be on the wrong database."""
-        topology = self._peers.topology
-        status = topology.status_of(target)
-        ours = self._digest(), self._leader.shard.settings_digest
-        return (
-            status is not None
-            and status.level == LEVEL
-            and (status.placement_digest, status.settings_digest) == ours
-            and (bool(status.arriving_slots) or not missing_slots(topology.owners, status))
-        )
 
     def _digest(self) -> str:
         return placement_digest(self._peers.topology.config.current.weights)

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
+from shardq.limits import LEVEL
 from shardq_broker.core.leases import Lease, in_batches
 from shardq_broker.core.shard import Shard
 from shardq_broker.core.slots import Phase, Slot, SlotTable
 from shardq_cluster.config.placement import wanted_owners
 from shardq_cluster.errors import NotNow
 from shardq_cluster.format.identity import slot_of
+from shardq_cluster.link.ownership import missing_slots
 from shardq_cluster.v1.link_pb2 import Handover, Move, Status
 
 ROWS_AT_ONCE = 1500
@@ -43,6 +45,18 @@ def misplaced(table: SlotTable, weights: Mapping[str, float]) -> dict[str, list[
             if slot.owner == table.shard != wanted and slot.phase == Phase.SETTLED:
                 found.setdefault(wanted, []).append(slot)
     return found
+
+
+def may_give_to(shard: Shard, target: Status, placement_digest: str, owners: Sequence[str]) -> bool:
+    return (
+        not shard.slots.withheld
+        and target.level == LEVEL
+        and target.placement_digest == placement_digest
+        # With other settings than ours, it might sweep away tasks that should stay.
+        and target.settings_digest == shard.settings_digest
+        # One that lacks slots that are its own may be on the wrong database.
+        and (bool(target.arriving_slots) or not missing_slots(owners, target))
+    )
 
 
 def claims_of_peers(

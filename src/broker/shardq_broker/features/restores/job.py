@@ -50,7 +50,8 @@ class Verifier:
     def _compare(self) -> tuple[set[int], set[str]]:
         """The slots to withhold, and the shards that have not been heard."""
         shard, weights = self._leader.shard, self._topology.config.current.weights
-        away = rules.unheard(shard.slots, weights, peers := self._statuses())
+        peers = self._statuses()
+        away = weights.keys() - {shard.slots.shard, *(status.shard for status in peers)}
         withheld = rules.contested(shard.slots, peers) | rules.suspected(shard, weights, away)
         if shard.unverified_from:
             rules.pass_serials_of(shard, peers)
@@ -58,8 +59,8 @@ class Verifier:
         if withheld:
             until = f"shard {', '.join(sorted(away))} answers" if away else "they are handed over"
             problem = (
-                f"Its database may be a backup from before it gave {len(withheld)} slots away, "
-                f"so it does not serve them until {until}."
+                f"Its database may be a backup from before it gave slots away, "
+                f"so it does not serve {len(withheld)} slots until {until}."
             )
         self._leader.problems.report("restore", problem)
         return withheld, away

@@ -18,7 +18,7 @@ from shardq_broker.core.rows import (
     first_serial_at,
 )
 from shardq_broker.core.runs import make_pending
-from shardq_broker.core.shard import Shard
+from shardq_broker.core.shard import TIMELINE_BITS, Shard
 from shardq_broker.core.slots import SlotTable
 from shardq_cluster.config.placement import wanted_owners
 from shardq_cluster.v1.link_pb2 import Status, StrayRow
@@ -34,19 +34,18 @@ def contested(table: SlotTable, peers: Sequence[Status]) -> set[int]:
     }
 
 
-def unheard(table: SlotTable, weights: Mapping[str, float], peers: Sequence[Status]) -> set[str]:
-    owners = {slot.owner for slot in table.slots}
-    return {*weights, *owners} - {"", table.shard, *(status.shard for status in peers)}
-
-
 def suspected(shard: Shard, weights: Mapping[str, float], away: set[str]) -> set[int]:
-    """In another database than before: our slots that the weights want on a shard that is away."""
-    if not away or shard.storage_id == shard.verified_storage_id:
+    """Our slots that a shard that is away may own, if this is another database than before."""
+    before, table = shard.verified_storage_id, shard.slots
+    if not away or shard.storage_id == before:
         return set()
-    pairs = zip(shard.slots.slots, wanted_owners(weights), strict=True)
-    return {
-        slot.number for slot, wanted in pairs if slot.owner == shard.slots.shard and wanted in away
-    }
+    ours = {slot.number for slot in table.slots if slot.owner == table.shard}
+    if before and before >> TIMELINE_BITS != shard.storage_id >> TIMELINE_BITS:
+        return ours
+    # A failover looks like a restore from the WAL, and must not wait for other shards. So only
+    # the slots that the weights want there are in doubt.
+    wanted = wanted_owners(weights)
+    return {number for number in ours if wanted[number] in away}
 
 
 def pass_serials_of(shard: Shard, peers: Sequence[Status]) -> None:

@@ -2,6 +2,7 @@
 
 from shardq.v1 import schedule_pb2 as api
 from shardq.v1.task_pb2 import NewTask
+from shardq_broker.core.clock import LARGE_STEP
 from shardq_broker.core.records import content_of, new_record, reschedule_record, revoke_lease
 from shardq_broker.core.rows import Row
 from shardq_broker.core.runs import later
@@ -15,8 +16,6 @@ from shardq_cluster.values.ticks import firing_key, first_tick, ticks_from
 
 RETRY_AFTER = 10 * SECOND
 _MISSED_AFTER = 5 * SECOND
-# After a smaller step back in time, ticks that have fired are not fired again.
-_LARGE_STEP = 60 * SECOND
 _TICKS_AT_ONCE = 500
 # For each of the many schedules that may share a turn after an outage.
 _FIRINGS_AT_ONCE = 50
@@ -47,7 +46,7 @@ def fire(shard: Shard, row: Row, record: ScheduleRecord, *, overlapping: bool) -
     schedule = record.schedule
     try:
         # This also finds a time zone that the broker's machine lacks.
-        soonest = first_tick(schedule, shard.now + _LARGE_STEP)
+        soonest = first_tick(schedule, shard.now + LARGE_STEP)
     except Invalid as invalid:
         schedule.error = str(invalid)
         reschedule_record(shard, row, shard.now + RETRY_AFTER, record)

@@ -3,6 +3,7 @@
 import os
 
 from shardq.v1.admin_service_pb2 import AdvanceClockResponse
+from shardq_broker.core.clock import LARGE_STEP
 from shardq_broker.core.rows import NEVER, WAITING
 from shardq_broker.features.time_steps import rules
 from shardq_broker.loop.turn import Call, Turn
@@ -28,8 +29,16 @@ async def rewind(turn: Turn, stamped_until: int) -> None:
     Those that were due on arrival become due now. They tie, so their ids keep them in order.
     """
     shard = turn.shard
+    # After a large step, the broker's own records are looked at again, whenever they were due.
+    records_until = NEVER if stamped_until - shard.now > LARGE_STEP else stamped_until
     spans = [
-        Span(name, lane, shard.now + 1, NEVER if name.startswith(INTERNAL) else stamped_until, 0)
+        Span(
+            name,
+            lane,
+            shard.now + 1,
+            records_until if name.startswith(INTERNAL) else stamped_until,
+            0,
+        )
         for name, queue in shard.queues.items()
         for lane in queue.live_lanes()
     ]
