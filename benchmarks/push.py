@@ -55,7 +55,7 @@ async def without_shardq(url, requests):
         return requests / (time.monotonic() - began)
 
 
-def push(stage, tasks=6400, runs=3):
+def push(stage, tasks=4800, runs=3):
     """A backlog is drained with the default options and with signatures, until every task is
     settled. A bare aiohttp loop against the same server shows what the machine allows."""
     port = free_port()

@@ -31,6 +31,11 @@ class Rehearsal:
         self._cluster_name = f"t{secrets.token_hex(5)}"
 
     def start(self):
+        self.start_cluster()
+        self._start_worker()
+        self._start_prometheus()
+
+    def start_cluster(self):
         services = self.model["services"]
         arguments, env = self._command("init")
         founded = run_shardq(*arguments, env=env)
@@ -39,8 +44,6 @@ class Rehearsal:
             if services[name]["image"] == services["init"]["image"] and name != "init":
                 arguments, env = self._command(name)
                 self._start(name, shardq(*arguments), env=env)
-        self._start_worker()
-        self._start_prometheus()
 
     def query(self, expression):
         path = f"/api/v1/query?{urlencode({'query': expression})}"

@@ -1,8 +1,11 @@
 """The rules alone. Nothing here opens a socket."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from shardq._push.addresses import non_public_kind
 from shardq._push.destinations import Refused, allowed_destination, parse_patterns
@@ -72,12 +75,25 @@ def verdict(url, *patterns):
         ("*", "http://a.test:0/", "no valid host"),
         ("*", "http://a.test:99999/", "not a valid URL"),
         ("*", "http://a.test/\r\nx: y", "control character"),
+        ("*", "http://][@", "valid"),
         ("*", "ftp://a.test/", "does not start"),
         ("*", None, "no header 'url'"),
     ],
 )
 def test_patterns(pattern, url, expected):
     assert expected in verdict(url, pattern)
+
+
+PIECES = [*"/\\:@?#[]%.*-0a1é。\uff0f", "a.test", "::1", "%2e", "%25", "..", "xn--", "v1.", ":80"]
+
+
+@settings(derandomize=True, max_examples=500, deadline=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
+def test_any_url_is_refused_with_a_reason_or_stays_within_its_pattern(text):
+    for url in f"http://{text}", f"http://a.test{text}", f"http://a.test/a/{text}":
+        with suppress(Refused):
+            allowed = allowed_destination(url, parse_patterns(["http://a.test/a/*"])).url
+            assert str(allowed).startswith("http://a.test/a/") and "/../" not in allowed.path
 
 
 def test_a_host_is_trusted_only_for_the_urls_of_the_pattern_that_names_it():

@@ -43,7 +43,7 @@ def parse_url(text: str) -> URL:
     try:
         url = URL(text)
         host, port = url.raw_host, url.port
-    except ValueError:
+    except (ValueError, IndexError):  # yarl raises the second for `http://][@`.
         raise ValueError("is not a valid URL") from None
     if url.scheme not in ("http", "https") or not host:
         raise ValueError("does not start with http:// or https:// and a host")

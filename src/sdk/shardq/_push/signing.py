@@ -34,7 +34,7 @@ class Signer:
         headers = {"webhook-id": message_id, "webhook-timestamp": str(int(now))}
         if self._keys:
             signed = f"{message_id}.{int(now)}.".encode() + body
-            digests = (hmac.digest(key, signed, "sha256") for key in self._keys_of(tenant))
+            digests = (_mac(key, signed) for key in self._keys_of(tenant))
             headers["webhook-signature"] = " ".join(f"v1,{b64encode(d).decode()}" for d in digests)
         return headers
 
@@ -45,4 +45,9 @@ class Signer:
     def _keys_of(self, tenant: str) -> list[bytes]:
         if not self._per_tenant:
             return self._keys
-        return [hmac.digest(key, f"tenant:{tenant}".encode(), "sha256") for key in self._keys]
+        return [_mac(key, f"tenant:{tenant}".encode()) for key in self._keys]
+
+
+def _mac(key: bytes, message: bytes) -> bytes:
+    """Not `hmac.digest`, which gives up the GIL however short the message is."""
+    return hmac.new(key, message, "sha256").digest()
