@@ -161,9 +161,14 @@ def finish(shard: Shard, before: Row, row: Row, lane: int, dead_reason: int = 0)
     shard.transition(before, row if queue.policy.retention_in(lane) else None)
 
 
+def is_workflow_under_way(row: Row) -> bool:
+    """Its steps have had effects, so no later run of its key may cut it short."""
+    return bool(row.flags & PARENT) and row.read_details().HasField("flow_state")
+
+
 def retry(shard: Shard, before: Row, row: Row, due_at: int) -> None:
     """Go on with the run later, unless a successor supersedes it or it has expired."""
-    if row.flags & HAS_SUCCESSOR:
+    if row.flags & HAS_SUCCESSOR and not is_workflow_under_way(row):
         follow_with_successor(shard, before, row.completed_by)
     elif 0 < row.expire_at <= shard.now:
         finish(shard, before, row, DEAD, DEAD_REASON_EXPIRED)

@@ -10,7 +10,7 @@ from shardq_broker.core.shard import Shard
 from shardq_broker.features.workflows.children import (
     cancel_child,
     create_child,
-    end_step,
+    end_steps,
     rows_for_ending,
 )
 from shardq_broker.tasks.enqueue.rules import CREATED, enqueue
@@ -57,8 +57,7 @@ def apply_parcel(shard: Shard, receipt: bytes, parcel_id: int, parcel: Parcel) -
         create_child(shard, child)
     for child in parcel.cancels:
         cancel_child(shard, child)
-    for ending in parcel.endings:
-        end_step(shard, ending)
+    end_steps(shard, parcel.endings)
     # A signal for a task that has finished or gone has nobody to wake.
     if parcel.HasField("signal_to") and (row := shard.work.rows[identities[0]]):
         signal(shard, row, parcel.signal)

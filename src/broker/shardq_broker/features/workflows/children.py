@@ -4,6 +4,7 @@ A child in its parent's slot needs no message. For any other, each of the three 
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from shardq.v1 import task_pb2 as api
 from shardq_broker.core.records import content_of
@@ -47,19 +48,21 @@ def start_children(shard: Shard, parent: bytes, children: list[Child]) -> None:
 
 
 def create_child(shard: Shard, child: Child) -> None:
-    """Its identity must be loaded."""
+    """Its identity must be loaded, with its details."""
     identity, task = identity_of_child(child), child.task
     existing, problem = shard.retained(identity), ""
-    if existing and (existing.lane < DONE or task.on_conflict <= api.ON_CONFLICT_KEEP):
+    if existing and existing.read_details().shown.parent == child.parent:
+        # The parent was revived or restored, and asks for this step again. A failure is replaced.
+        if existing.lane <= DONE:
+            _reclaim(shard, existing)
+            return
+    elif existing and (existing.lane < DONE or task.on_conflict <= api.ON_CONFLICT_KEEP):
         problem = f"queue {task.queue} already has a task with the step's key"
-    elif shard.queue(task.queue).settings.deleting:
+    if shard.queue(task.queue).settings.deleting:
         problem = f"queue {task.queue} is being deleted"
     if problem:
         step = api.FlowStep(key=task.key, state=api.TASK_STATE_DEAD, error=problem)
-        parent = identity_of_parent(child.parent)
-        send_items(
-            shard, identity, slot_of(parent), "endings", [Ending(parent=child.parent, step=step)]
-        )
+        _send_ending(shard, identity, Ending(parent=child.parent, step=step))
         return
     row = new_run(shard, identity, task, due_time(task, shard.now))
     details = row.read_details()
@@ -69,11 +72,27 @@ def create_child(shard: Shard, child: Child) -> None:
     replace_run(shard, shard.work.rows[identity], row)
 
 
-def cancel_child(shard: Shard, child: Child) -> None:
-    """Its identity must be loaded, with its details. Another task may have that key by now."""
+def _reclaim(shard: Shard, before: Row) -> None:
+    """The step's task has succeeded or runs, so its parent hears of that run."""
+    if before.lane == DONE:
+        _send_ending(shard, before.identity, ending_of(before))
+    else:
+        row = before.copy()
+        row.flags |= CHILD
+        shard.transition(before, row)
+
+
+def _send_ending(shard: Shard, cause: bytes, ending: Ending) -> None:
+    send_items(shard, cause, slot_of(identity_of_parent(ending.parent)), "endings", [ending])
+
+
+def cancel_child(shard: Shard, child: Child) -> bool:
+    """False if no task with its key is that step. It must be loaded, with its details."""
     row = shard.work.rows[identity_of_child(child)]
     if row and row.flags & CHILD and row.read_details().shown.parent == child.parent:
         edits.cancel(shard, row)
+        return True
+    return False
 
 
 def ending_of(child: Row) -> Ending:
@@ -98,15 +117,26 @@ def rows_for_ending(ending: Ending) -> list[bytes]:
     return [parent, entry_identity(slot_of(parent), ending.parent.flow_id, ending.parent.step)]
 
 
-def end_step(shard: Shard, ending: Ending) -> None:
+def end_steps(shard: Shard, endings: Iterable[Ending]) -> None:
     """An entry ends once. An ending for a record that has gone is dropped."""
-    parent, row = [shard.work.rows[identity] for identity in rows_for_ending(ending)]
-    if not (parent and row and parent.flags & PARENT):
-        return
-    record, entry = Record(shard, parent), content_of(row, api.FlowStep)
-    is_open = entry.state == api.TASK_STATE_PENDING and entry.key == ending.step.key
-    if is_open and record.flow.id == ending.parent.flow_id:
-        entry.MergeFrom(ending.step)
+    rows, by_parent = shard.work.rows, defaultdict(list)
+    for ending in endings:
+        by_parent[identity_of_parent(ending.parent)].append(ending)
+    for identity, some in by_parent.items():
+        if not ((parent := rows[identity]) and parent.flags & PARENT):
+            continue
+        record = Record(shard, parent)
+        revision = record.flow.revision
+        for ending in some:
+            if ending.parent.flow_id == record.flow.id:
+                _end_step(record, rows[record.identity_of(ending.parent.step)], ending.step)
+        if record.flow.revision > revision:
+            record.save()
+
+
+def _end_step(record: Record, row: Row | None, end: api.FlowStep) -> None:
+    entry = content_of(row, api.FlowStep)
+    if row and entry.state == api.TASK_STATE_PENDING and entry.key == end.key:
+        entry.MergeFrom(end)
         record.flow.open -= 1
         record.put_event(row.identity, entry)
-        record.save()

@@ -2,7 +2,7 @@
 
 from shardq.v1 import task_pb2 as api
 from shardq_broker.core.records import content_of, new_record
-from shardq_broker.core.rows import CANCELLING, DONE, Row
+from shardq_broker.core.rows import CANCELLED, CANCELLING, DONE, Row
 from shardq_broker.core.shard import Shard
 from shardq_broker.features.workflows.children import identity_of_parent
 from shardq_broker.features.workflows.record import Record
@@ -26,7 +26,7 @@ def request_cleanup(shard: Shard, parent: Row, *, erase: bool) -> None:
 def is_revived(shard: Shard, cleanup: Cleanup) -> bool:
     """The parent must be loaded, with its details."""
     row = shard.work.rows[identity_of_parent(cleanup.parent)]
-    if not row or row.lane >= DONE or row.flags & CANCELLING:
+    if not row or row.lane == CANCELLED or row.flags & CANCELLING:
         return False
     return row.read_details().shown.flow.id == cleanup.parent.flow_id
 

@@ -67,10 +67,8 @@ async def _cancel(turn: Turn, cause: bytes, children: list[Child]) -> None:
     identities = list(map(identity_of_child, local))
     await turn.load(identities)
     await load_for_rules(turn, map(turn.shard.work.rows.get, identities))
-    for child, identity in zip(local, identities, strict=True):
-        if turn.shard.work.rows[identity]:
-            cancel_child(turn.shard, child)
-        else:
+    for child in local:
+        if not cancel_child(turn.shard, child):
             # It may still be in the outbox, so the cancellation must follow it.
             by_slot[slot_of(cause)].append(child)
     for slot, some in by_slot.items():

@@ -7,7 +7,7 @@ from shardq.v1 import task_pb2 as api
 from shardq_broker.core.rows import Row
 from shardq_broker.features.forwarding.outbox import send_items
 from shardq_broker.features.workflows.children import (
-    end_step,
+    end_steps,
     ending_of,
     identity_of_parent,
     rows_for_ending,
@@ -72,8 +72,7 @@ async def follow_workflows(turn: Turn) -> None:
     identities = [identity for ending in local for identity in rows_for_ending(ending)]
     await turn.load(identities)
     await load_for_rules(turn, map(work.rows.get, identities))
-    for ending in local:
-        end_step(shard, ending)
+    end_steps(shard, local)
     for row in cancelled:
         request_cleanup(shard, row, erase=False)
     for row in gone:

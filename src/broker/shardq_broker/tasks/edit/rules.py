@@ -14,7 +14,7 @@ from shardq_broker.core.rows import (
 )
 from shardq_broker.core.runs import finish, make_pending, start_over
 from shardq_broker.core.shard import Shard
-from shardq_broker.features.workflows.record import forget_record, rerun_failures
+from shardq_broker.features.workflows.record import forget_record, rerun_failures, stop_waiting
 
 
 def reschedule(shard: Shard, before: Row, due_at: int) -> Row | None:
@@ -56,6 +56,7 @@ def cancel(shard: Shard, before: Row) -> Row:
     details = row.read_details()
     details.ClearField("successor")
     details.ClearField("early_signal")
+    stop_waiting(details)
     row.write_details(details)
     if row.flags & PARENT:
         shard.work.cancelled_parents.append(row)

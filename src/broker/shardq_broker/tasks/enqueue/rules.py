@@ -15,7 +15,14 @@ from shardq_broker.core.rows import (
     STARTED,
     Row,
 )
-from shardq_broker.core.runs import due_time, fits_delivery, make_pending, new_run, replace_run
+from shardq_broker.core.runs import (
+    due_time,
+    fits_delivery,
+    is_workflow_under_way,
+    make_pending,
+    new_run,
+    replace_run,
+)
 from shardq_broker.core.shard import Shard
 from shardq_broker.core.views import state_of
 from shardq_cluster.link.outcomes import enqueued
@@ -46,7 +53,7 @@ def enqueue(shard: Shard, identity: bytes, task: api.NewTask, topic: str = "") -
         return enqueued(ENQUEUE_OUTCOME_DUPLICATE, state)
     running = before.lane == PARKED or identity in shard.leases.by_identity
     # A task woken from a park is pending, and may still have a successor, which must run last.
-    if running or before.flags & HAS_SUCCESSOR:
+    if running or before.flags & HAS_SUCCESSOR or is_workflow_under_way(before):
         _store_successor(shard, before, task, due_at, topic)
         return enqueued(ENQUEUE_OUTCOME_REPLACED, state)
     if mode == api.ON_CONFLICT_COALESCE and fits_delivery(before, len(task.payload)):

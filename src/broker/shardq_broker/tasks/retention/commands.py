@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from shardq_broker.core.rows import ID_BITS, NEVER
+from shardq_broker.core.rows import ID_BITS, NEVER, PARENT
 from shardq_broker.loop.turn import Turn
 from shardq_broker.store import reads, timeline
 from shardq_broker.store.listings import Span
@@ -41,7 +41,9 @@ async def sweep(turn: Turn) -> None:
             until,
             room + 1,
         )
-        room -= delete_expired(shard, queue, lane, rows, room)
+        # Erasing a parent's record takes its details, which hold its result.
+        ready = await turn.load_bodies([row if row.flags & PARENT else None for row in rows[:room]])
+        room -= delete_expired(shard, queue, lane, rows, ready)
         visits -= 1
         if next_expiry(queue, lane) <= shard.now:
             backlog.append((queue, lane))
