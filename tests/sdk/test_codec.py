@@ -5,6 +5,7 @@ import enum
 import json
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from random import Random
@@ -20,6 +21,7 @@ from pydantic import (
     ConfigDict,
     Field,
     Json,
+    PlainSerializer,
     PrivateAttr,
     RootModel,
     SecretStr,
@@ -141,16 +143,23 @@ class Loose(BaseModel):
     ratio: float | None = None
 
 
+class Careless(BaseModel):
+    count: int = None
+    ratio: float = 0
+    password: SecretStr | None = None
+
+
 @pytest.mark.parametrize(
     ("value", "complaint"),
     [
         (Secret(password="hunter2"), "Secret.password"),
         ({"password": SecretStr("hunter2")}, "SecretStr"),
-        ([{"in": Excluded(amount=7)}], "Excluded.amount"),
+        ([{"in": Loose(note={SecretStr("hunter2")})}], "Loose.note"),
+        (Careless(password="hunter2"), "Careless.password"),
+        (Careless(ratio=math.nan), "Careless.ratio"),
         (Doubled(amount=7), "Doubled.amount"),
-        (Rounded(amount=7.25), "Rounded.amount"),
         (Loose(order=Tipped(tip=7)), "Loose.order is of type Tipped, and would arrive as Written"),
-        (Loose(note=date(2030, 1, 2)), "Loose.note is of type date, and would arrive as str"),
+        (Loose(note={1: "a", "1": "b"}), "two keys of Loose.note"),
         (Loose(ratio=math.inf), "Loose.ratio"),
         ({1: "a", "1": "b"}, "two keys"),
     ],
@@ -161,9 +170,57 @@ def test_what_would_arrive_changed_is_refused_without_showing_it(value, complain
     assert "hunter2" not in str(refusal.value)
 
 
+class Account(BaseModel):
+    password: SecretStr = Field(exclude=True)
+    since: Annotated[datetime, PlainSerializer(lambda at: at.date().isoformat())]
+
+
+@dataclasses.dataclass
+class Mistyped:
+    id: str
+    price: float
+    tags: list[str]
+
+
+@pytest.mark.parametrize(
+    ("value", "written", "complaint"),
+    [
+        (Excluded(amount=7), {}, "it.amount would arrive with another value"),
+        (Rounded(amount=7.25), {"amount": 7}, "it.amount would arrive with another value"),
+        (Careless(), {"count": None, "ratio": 0, "password": None}, "count"),
+        (
+            Loose(note={1: (date(2030, 1, 2), Written(amount=7))}),
+            {"order": None, "note": {"1": ["2030-01-02", {"amountInCents": 7}]}, "ratio": None},
+            "it.note",
+        ),
+        (
+            Account(password="hunter2", since=datetime(2030, 1, 2, 3, tzinfo=UTC)),
+            {"since": "2030-01-02"},
+            "password",
+        ),
+        (
+            Mistyped(UUID(int=0), Decimal("1.10"), ("a",)),
+            {"id": str(UUID(int=0)), "price": "1.10", "tags": ["a"]},
+            "it",
+        ),
+    ],
+)
+def test_json_that_is_right_as_json_is_refused_only_if_the_receiver_is_known_to_be_typed(
+    value, written, complaint
+):
+    assert json.loads(encode(value, "it")) == written
+    with pytest.raises(shardq.InvalidArgument, match=complaint):
+        TypedCodec(type(value)).encode(value, "it")
+
+
 @dataclasses.dataclass(eq=False)
 class Envelope(Generic[T]):
     content: T
+
+
+def test_a_secret_is_refused_in_a_generic_record_too():
+    with pytest.raises(shardq.InvalidArgument, match="asterisks"):
+        encode(Envelope(SecretStr("hunter2")), "it")
 
 
 class Cached(BaseModel):
@@ -285,7 +342,7 @@ def test_random_values_arrive_equal_or_are_refused(lossy, seeds):
         record_type, make_record = shapes.rng.choice([shapes.model, shapes.dataclass])(2)
         for kind, value, write in [
             (argument_type, make_argument(), TypedCodec(argument_type).encode),
-            (record_type, make_record(), encode),
+            (record_type, make_record(), TypedCodec(record_type).encode if lossy else encode),
         ]:
             try:
                 data = write(value, "it")
@@ -296,3 +353,16 @@ def test_random_values_arrive_equal_or_are_refused(lossy, seeds):
             assert decode(data, "it", TypedCodec(kind).decode) == value, seed
             assert write is not encode or data == to_json(value)
     assert 0.2 * seeds < refused < 1.8 * seeds or not lossy
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+def test_random_payloads_are_written_as_released_and_never_with_a_secret_masked():
+    sent = 0
+    for seed in range(60):
+        shapes = Shapes(Random(seed), lossy=True)
+        value = shapes.rng.choice([shapes.model, shapes.dataclass])(2)[1]()
+        with suppress(shardq.InvalidArgument):
+            data = encode(value, "it")
+            assert data == to_json(value) and b"*****" not in data, seed
+            sent += 1
+    assert 10 < sent < 60

@@ -133,6 +133,16 @@ def test_a_chains_results_come_in_step_order(client, worker, start, queue, execu
     assert client.wait_chain(chain.id, timeout=60).results["audit"] == names[:-1]
 
 
+def test_a_programs_own_outcome_is_an_exception_unless_it_parks():
+    class Declined(shardq.Outcome):
+        pass
+
+    class Waiting(shardq.Park):
+        pass
+
+    assert isinstance(Declined("no"), Exception) and not isinstance(Waiting(), Exception)
+
+
 def test_children_that_change_between_runs_are_an_error(client, worker, start, queue):
     unpaid = [10, 20, 30]
     worker.handler(f"{queue}.charge")(lambda task: unpaid.remove(task.payload))

@@ -1,6 +1,7 @@
 """Payloads and results: plain JSON with no envelope, or bytes untouched.
 
 A value of a known type is read back before it is sent, and refused unless it comes back equal.
+Where the receiver may take plain JSON, less is refused.
 """
 
 from collections import deque
@@ -10,7 +11,7 @@ from typing import Any
 
 from pydantic_core import ValidationError, from_json, to_json
 
-from shardq._difference import difference
+from shardq._difference import corruption, difference, has_clashing_keys, loss_in
 from shardq._model_json import InputAdapter
 from shardq.errors import DecodeError, InvalidArgument
 from shardq.limits import MAX_PAYLOAD_BYTES
@@ -55,9 +56,20 @@ class TypedCodec:
         except Exception as error:
             return f"{name} cannot be read back: {type(error).__name__}: {error}"
 
+    def harm_in(self, value: object, data: bytes, name: str) -> str | None:
+        """As `fault_in`, for a receiver that may take either this type or plain JSON."""
+        try:
+            arrived = self.decode(data)
+            if not difference(value, arrived, name):
+                return None
+            return loss_in(value, name) or corruption(value, arrived, name)
+        except Exception:
+            # It cannot be read back or compared. If a receiver cannot read it, that says so.
+            return loss_in(value, name)
+
 
 def encode(value: object, name: str) -> bytes:
-    """For a receiver whose type is unknown. Each model or dataclass in it must survive as such."""
+    """For a receiver whose type is unknown."""
     data = encode_unchecked(value, name)
     if fault := _fault_in(value, data):
         raise InvalidArgument(
@@ -87,15 +99,12 @@ def encode_unchecked(value: object, name: str) -> bytes:
 def _fault_in(value: Any, data: bytes | None = None) -> str | None:
     kind = type(value)
     if isinstance(value, dict):
-        for key in value:
-            if type(key) is not str:
-                if len(from_json(to_json(dict.fromkeys(value)))) < len(value):
-                    return "two keys of a dict are the same in JSON"
-                break
+        if has_clashing_keys(value):
+            return "two keys of a dict are the same in JSON"
         value = value.values()
     elif not isinstance(value, _COLLECTIONS):
         codec = None if kind in _SCALARS else _own_codec(kind)  # type: ignore[arg-type]
-        return codec.fault_in(value, data or to_json(value), kind.__name__) if codec else None
+        return codec.harm_in(value, data or to_json(value), kind.__name__) if codec else None
     for item in value:
         if type(item) not in _SCALARS and (fault := _fault_in(item)):
             return fault
