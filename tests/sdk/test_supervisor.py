@@ -69,6 +69,15 @@ def test_a_frozen_process_is_replaced_and_does_not_hold_up_a_stop(unruly, client
 
 
 @pytest.mark.slow
+def test_a_long_lease_covers_a_call_that_holds_the_gil_and_so_answers_no_pings(
+    unruly, client, queue
+):
+    unruly("--queues", f"{queue}.long")
+    client.enqueue(f"{queue}.long", "hold the GIL", key="k", max_attempts=1)
+    assert client.wait(f"{queue}.long", "k", timeout=90).state == "done"
+
+
+@pytest.mark.slow
 def test_without_a_supervisor_a_frozen_process_exits_and_shows_where(unruly, client, queue):
     worker = unruly()
     client.enqueue(f"{queue}.timed", "freeze", max_attempts=1)

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
-from typing import Any, Generic, Literal, Protocol, TypeAlias
+from typing import Any, Generic, Literal, TypeAlias
 
 from typing_extensions import TypeVar
 
@@ -28,12 +27,8 @@ _JSON = decoder_for(Any)
 class Results(Mapping[str, Any]):
     """The results of a chain's steps by name, each decoded from JSON when it is read."""
 
-    def __init__(
-        self, raw: Mapping[str, bytes], step_names: Callable[[], list[str]] | None = None
-    ) -> None:
-        """They iterate in the order of `step_names`, and otherwise in that of `raw`."""
+    def __init__(self, raw: Mapping[str, bytes]) -> None:
         self._raw = dict(raw)
-        self._step_names = step_names
 
     def decode(self, step: str, kind: type[V]) -> V:
         """One result as a model, a dataclass or bytes."""
@@ -47,9 +42,6 @@ class Results(Mapping[str, Any]):
         return step in self._raw
 
     def __iter__(self) -> Iterator[str]:
-        if self._step_names and len(self._raw) > 1:
-            ordered = {name: self._raw[name] for name in self._step_names() if name in self._raw}
-            self._raw, self._step_names = ordered | self._raw, None
         return iter(self._raw)
 
     def __len__(self) -> int:
@@ -93,13 +85,6 @@ class Attempt:
     error: str
 
 
-class TaskHost(Protocol):
-    """The worker that runs a task."""
-
-    def on_progress(self, task: "Task[Any]") -> None: ...
-    def step_names(self, chain: task_pb2.ChainContext) -> list[str]: ...
-
-
 class _Field(Generic[V]):
     """Read from the message on demand, so that a delivery costs only what its handler uses."""
 
@@ -134,8 +119,8 @@ class Task(Generic[T]):
     __slots__ = (
         "_child_chains",
         "_decoder",
-        "_host",
         "_message",
+        "_on_progress",
         "_payload",
         "_progress",
         "_stored_progress",
@@ -166,11 +151,14 @@ class Task(Generic[T]):
     finish_time = _Time[datetime | None]()
 
     def __init__(
-        self, message: task_pb2.Task, decoder: Decoder = _JSON, host: "TaskHost | None" = None
+        self,
+        message: task_pb2.Task,
+        decoder: Decoder = _JSON,
+        on_progress: "Callable[[Task[Any]], None] | None" = None,
     ) -> None:
         self._message = message
         self._decoder = decoder
-        self._host = host
+        self._on_progress = on_progress
         # What the handler has reported, and what of it the cluster is known to have.
         self._progress: bytes | None = None
         self._stored_progress: bytes | None = None
@@ -212,8 +200,8 @@ class Task(Generic[T]):
                 f"the progress is {len(data)} bytes, over the limit of {_MAX_PROGRESS_BYTES}"
             )
         self._progress = data
-        if self._host:
-            self._host.on_progress(self)
+        if self._on_progress:
+            self._on_progress(self)
 
     @property
     def history(self) -> list[Attempt]:
@@ -231,8 +219,9 @@ class Task(Generic[T]):
     def chain(self) -> ChainContext:
         """For a step of a chain. For any other task its id is empty."""
         chain = self._message.chain
-        step_names = partial(self._host.step_names, chain) if self._host else None
-        results = Results(dict(sorted(chain.results.items())), step_names)
+        # A map has no order, and a step that the first release stored has no `steps`.
+        names = chain.steps or sorted(chain.results)
+        results = Results({name: chain.results[name] for name in names if name in chain.results})
         return ChainContext(chain.id, chain.resource, chain.step, results)
 
     def __repr__(self) -> str:

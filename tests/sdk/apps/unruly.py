@@ -1,5 +1,6 @@
 """A worker whose handler does what its payload says to its own process."""
 
+import ctypes
 import logging
 import logging.config
 import multiprocessing
@@ -39,6 +40,8 @@ def act(task):
             print("freezing", flush=True)
             signal.alarm(100)
             re.match(r"(a+)+$", "a" * 60 + "b")
+        case "hold the GIL":
+            ctypes.PyDLL(None).sleep(30)
         case "log":
             logging.getLogger("shop").warning("from the shop")
             raise ValueError("declined")
@@ -56,6 +59,7 @@ def act(task):
 
 worker.handler(QUEUE, prefetch=3)(act)
 worker.handler(f"{QUEUE}.timed", timeout=1)(act)
+worker.handler(f"{QUEUE}.long", lease=120)(act)
 worker.handler(f"{QUEUE}.child", executor="process", timeout=2)(act)
 
 

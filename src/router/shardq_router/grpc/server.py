@@ -19,6 +19,7 @@ from shardq_router.calls.failures import internal_error
 from shardq_router.calls.load import Overloaded
 from shardq_router.grpc.decoding import decode
 from shardq_router.grpc.listener import new_server
+from shardq_router.grpc.silence import Silence
 from shardq_router.grpc.standard_services import StandardServices
 from shardq_router.grpc.uploads import Uploads
 
@@ -52,7 +53,9 @@ class GrpcServer:
         principal, request = self._authenticate(rpc, context), None
         if not rpc.method.client_streaming:
             request, _ = await self._only_request(rpc, context)
-        await self._api.stream(principal, rpc, request, _Stream(rpc, context, self._uploads))
+        silence = Silence(context)
+        stream = _Stream(rpc, context, self._uploads, silence)
+        await silence.serve(self._api.stream(principal, rpc, request, stream))
 
     async def _only_request(self, rpc: Rpc, context: Any) -> tuple[Message, int]:
         """And its size. One that there is no room for is refused before decoding copies it."""
@@ -76,7 +79,8 @@ class GrpcServer:
 
 
 class _Stream:
-    def __init__(self, rpc: Rpc, context: Any, uploads: Uploads) -> None:
+    def __init__(self, rpc: Rpc, context: Any, uploads: Uploads, silence: Silence) -> None:
+        self._silence = silence
         self._rpc = rpc
         self._context = context
         self._uploads = uploads
@@ -86,7 +90,10 @@ class _Stream:
         # A later read is slow whenever the client has nothing to say.
         data = await (self._uploads.read(self._context) if self._first else self._context.read())
         self._first = False
-        return None if data is grpc.aio.EOF else decode(self._rpc.request_type, data)
+        if data is grpc.aio.EOF:
+            return None
+        self._silence.end()
+        return decode(self._rpc.request_type, data)
 
     async def write(self, response: Message | bytes) -> None:
         try:

@@ -12,6 +12,8 @@ from shardq.limits import MAX_RESPONSE_BYTES
 
 # Whether the message is compressed, and its length.
 MESSAGE_PREFIX = struct.Struct(">BI")
+# On a stream: its client speaks more often than so many seconds, unless it is frozen or cut off.
+MAX_SILENCE_HEADER = "shardq-max-silence"
 
 
 class Code(IntEnum):
@@ -75,6 +77,7 @@ class Call:
         """With a request, that is its only one. Without, it is a stream that stays open."""
         self.path = path
         self.deadline = deadline
+        self.headers: tuple[tuple[str, str], ...] = ()
         self.stays_open = request is None
         self.unsent = bytearray()
         self.responses: deque[bytes] = deque()

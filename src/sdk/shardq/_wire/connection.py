@@ -50,6 +50,7 @@ class Router:
     ) -> tuple[Link, Call]:
         """Without a request, the call is a stream that stays open."""
         call = Call(method.path, None if request is None else request.SerializeToString(), deadline)
+        call.headers = method.headers
         while not self.closed:
             for link in self._links:
                 if link.try_start(call):

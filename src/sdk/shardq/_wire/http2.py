@@ -84,6 +84,8 @@ class Http2:
         self._calls[call.stream_id] = call
         block = self._table_update + self._before_path + _encode((":path", call.path))
         block += self._after_path + _timeout_header(call.deadline - time.monotonic())
+        if call.headers:
+            block += _encode(*call.headers)
         self._table_update = b""
         for at in range(0, len(block), self._frame_bytes):
             end = at + self._frame_bytes

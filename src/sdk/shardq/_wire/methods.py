@@ -30,6 +30,7 @@ class Method:
     path: str
     response_type: type[Message]
     level: int = 1
+    headers: tuple[tuple[str, str], ...] = ()
 
     def parse(self, response: bytes) -> Any:
         try:

@@ -6,16 +6,17 @@ and a request can be withdrawn without losing a delivery that is on its way.
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from shardq import _tracing, errors
 from shardq._client import Client
 from shardq._messages import build
 from shardq._task import Task
+from shardq._wire.calls import MAX_SILENCE_HEADER
 from shardq._wire.connection import Connection, pause_after
 from shardq._wire.methods import method_of
 from shardq._wire.streams import Stream
-from shardq._worker.host import WorkerHost
 from shardq._worker.job import Job
 from shardq._worker.leases import LeaseKeeper
 from shardq._worker.log import log
@@ -28,6 +29,9 @@ from shardq.v1.task_service_pb2 import PullRequest
 
 _WAIT_SECONDS = 10
 _SILENCE_SECONDS = 3 * _WAIT_SECONDS
+# A request goes out at least every _WAIT_SECONDS. A router needs 20 s to miss a ping, so it can
+# tell that we froze, and leave our leases alone.
+_HEADERS = ((MAX_SILENCE_HEADER, "15"),)
 _WITHDRAWAL = PullRequest(max_tasks=0)
 _CONFIGURATION_ERRORS = (errors.InvalidArgument, errors.Unauthenticated, errors.PermissionDenied)
 
@@ -51,7 +55,6 @@ class Puller:
         self._client = client
         self._run_alone = run_alone
         self._on_delivery = on_delivery
-        self._host = WorkerHost(client, leases.on_progress)
         self._suspects = Suspects(client)
         self._request = build(
             PullRequest,
@@ -125,7 +128,8 @@ class Puller:
         with self.slots.changed:
             if self._closed:
                 return
-            stream = self._stream = Stream(connection, method_of(self._request))
+            method = replace(method_of(self._request), headers=_HEADERS)
+            stream = self._stream = Stream(connection, method)
         try:
             while self._ask():
                 response = stream.receive()
@@ -143,7 +147,11 @@ class Puller:
         with slots.changed:
             while not self._unanswered and not self._closed:
                 if self._pauses or (room := slots.room()) <= 0:
-                    slots.changed.wait()
+                    left = self._asked_at + _WAIT_SECONDS - time.monotonic()
+                    if left > 0 or not slots.held:
+                        slots.changed.wait(left if left > 0 else None)
+                    else:
+                        self._send(_WITHDRAWAL)
                     continue
                 request = PullRequest()
                 request.CopyFrom(self._request)
@@ -190,5 +198,6 @@ class Puller:
     def _as_jobs(self, messages: list[task_pb2.Task]) -> list[Job]:
         decoder, size = self.slots.handler.decoder, self.slots.size
         now, traced = time.monotonic(), _tracing.is_on()
-        tasks = [Task(message, decoder, self._host) for message in messages]
+        on_progress = self.leases.on_progress
+        tasks = [Task(message, decoder, on_progress) for message in messages]
         return [Job(tasks[at : at + size], now, traced) for at in range(0, len(tasks), size)]

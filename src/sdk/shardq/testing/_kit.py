@@ -16,7 +16,6 @@ from shardq._times import Span, to_duration
 from shardq._wire.transports import finish
 from shardq._worker.context import CallContexts
 from shardq._worker.handler import Handler, is_unexpected_error, settlements_for
-from shardq._worker.host import WorkerHost
 from shardq._worker.worker import Worker
 from shardq.errors import NotFound
 from shardq.testing._clock import Clock
@@ -87,8 +86,7 @@ class Kit:
         request = build(
             PullRequest, queues=handler.queues, max_tasks=handler.batch_size or 1, lease=_LEASE
         )
-        delivered, host = self.client.rpc(request).tasks, WorkerHost(self.client, lambda _: None)
-        tasks = [Task(message, handler.decoder, host) for message in delivered]
+        tasks = [Task(message, handler.decoder) for message in self.client.rpc(request).tasks]
         if not tasks:
             return []
         call = handler.perform(tasks, _tracing.is_on())

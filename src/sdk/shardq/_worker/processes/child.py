@@ -19,7 +19,6 @@ from shardq._wire.transports import finish
 from shardq._worker.context import CallContexts
 from shardq._worker.handler import Handler, settlements_for
 from shardq._worker.hooks import Hooks
-from shardq._worker.host import WorkerHost
 from shardq._worker.memory import resident_bytes
 from shardq._worker.processes.channel import Channel
 from shardq._worker.processes.fork_server import flush_output
@@ -32,7 +31,7 @@ def serve_calls(
     def send_progress(task: Task) -> None:
         channel.send("progress", task._message.lease_token, task.raw_progress)
 
-    context, host = copy_context(), WorkerHost(client, send_progress)
+    context = copy_context()
     # Under gevent the parent's loop is still marked as running in this thread.
     asyncio._set_running_loop(None)
     with asyncio.Runner() as runner, suppress(EOFError, ConnectionError):
@@ -47,7 +46,8 @@ def serve_calls(
             _, index, encoded, traced = message
             handler = handlers[index]
             tasks = [
-                Task(task_pb2.Task.FromString(each), handler.decoder, host) for each in encoded
+                Task(task_pb2.Task.FromString(each), handler.decoder, send_progress)
+                for each in encoded
             ]
             call = handler.perform(tasks, traced)
             if handler.is_async:
