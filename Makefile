@@ -17,8 +17,9 @@ OWN_TARGET := tests/browser tests/clients tests/install
 VERSION_TESTS := tests/sdk/test_client.py tests/sdk/test_credentials.py tests/sdk/test_features.py \
 	tests/sdk/test_handlers.py tests/sdk/test_telemetry.py tests/cli/test_mistakes.py \
 	tests/cli/test_queues.py tests/router/api/test_discovery.py tests/router/http/test_json.py \
-	tests/router/console/test_tasks.py tests/telemetry/test_otlp.py tests/telemetry/test_metrics.py
-VERSIONS = bash scripts/versions.sh $(1) $(2) -q -n 2 -m "not slow" $(or $(ARGS),$(VERSION_TESTS))
+	tests/router/http/test_enqueue.py tests/router/console/test_tasks.py tests/sdk/test_codec.py \
+	tests/telemetry/test_otlp.py tests/telemetry/test_metrics.py
+VERSIONS = bash scripts/versions.sh $(1) $(2) -q -n 2 --dist loadfile -m "not slow" $(or $(ARGS),$(VERSION_TESTS))
 
 .PHONY: run test lint format generate pins test-slow test-install test-versions test-clients test-browser chaos bench
 
@@ -32,7 +33,7 @@ test: lint
 
 test-slow: $(TOOLS)
 	@$(NEED) postgres pgbouncer ps openssl nginx git libfaketime
-	$(BIN)/pytest -n 2 -m slow $(OWN_TARGET:%=--ignore=%) $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m slow $(OWN_TARGET:%=--ignore=%) $(ARGS)
 
 lint: $(TOOLS)
 	$(BIN)/ruff check
@@ -56,7 +57,7 @@ pins: $(BIN)/uv
 
 test-install: $(TOOLS)
 	@$(NEED) postgres ps git
-	$(BIN)/pytest tests/install $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile tests/install $(ARGS)
 
 test-versions: $(RUNTIME)
 	@$(NEED) postgres ps curl openssl newest_python

@@ -29,5 +29,7 @@ def install(folder, *requirements):
     environment = folder / "an environment"
     python = environment / "bin/python"
     subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-    subprocess.run([python, "-m", "pip", "install", "-q", *requirements], cwd=folder, check=True)
+    # Most modules of the dependencies are never imported, so compiling them all would be waste.
+    pip = [python, "-m", "pip", "install", "-q", "--no-compile", "--disable-pip-version-check"]
+    subprocess.run([*pip, *requirements], cwd=folder, check=True)
     return python

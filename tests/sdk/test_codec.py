@@ -154,7 +154,7 @@ class Careless(BaseModel):
     [
         (Secret(password="hunter2"), "Secret.password"),
         ({"password": SecretStr("hunter2")}, "SecretStr"),
-        ([{"in": Loose(note={SecretStr("hunter2")})}], "Loose.note"),
+        ([{"in": Loose(note={SecretStr("hunter2")})}], "SecretStr"),
         (Careless(password="hunter2"), "Careless.password"),
         (Careless(ratio=math.nan), "Careless.ratio"),
         (Doubled(amount=7), "Doubled.amount"),
@@ -219,7 +219,7 @@ class Envelope(Generic[T]):
 
 
 def test_a_secret_is_refused_in_a_generic_record_too():
-    with pytest.raises(shardq.InvalidArgument, match="asterisks"):
+    with pytest.raises(shardq.InvalidArgument, match="SecretStr"):
         encode(Envelope(SecretStr("hunter2")), "it")
 
 

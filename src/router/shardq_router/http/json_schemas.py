@@ -4,6 +4,8 @@ from typing import Any
 
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 
+from shardq._messages import is_repeated
+
 Schema = dict[str, Any]
 
 _WELL_KNOWN: dict[str, Schema] = {
@@ -57,7 +59,7 @@ class Schemas:
             values = self._of_value(field.message_type.fields_by_name["value"])
             return {"type": "object", "additionalProperties": values}
         value = self._of_value(field)
-        return {"type": "array", "items": value} if field.is_repeated else value
+        return {"type": "array", "items": value} if is_repeated(field) else value
 
     def _of_value(self, field: FieldDescriptor) -> Schema:
         if field.message_type:

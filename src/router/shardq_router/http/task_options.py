@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl
 
 from google.protobuf.descriptor import FieldDescriptor
 
+from shardq._messages import is_repeated
 from shardq.v1.task_pb2 import NewTask
 from shardq_cluster.errors import Invalid, quoted
 from shardq_cluster.values.typed_times import parse_duration, parse_instant
@@ -25,7 +26,7 @@ class Option(NamedTuple):
 
 def option_for(field: FieldDescriptor) -> Option | None:
     """None for a field that has no form as one piece of text."""
-    if field.is_repeated or field.type == field.TYPE_BYTES:
+    if is_repeated(field) or field.type == field.TYPE_BYTES:
         return None
     if field.message_type:
         return _TIMES.get(field.message_type.name)
