@@ -11,6 +11,7 @@ from tests.chaos.features.follow_ups import CHILDREN, PARENTS
 from tests.chaos.features.limits import LIMITED, MAX_LEASED
 from tests.chaos.features.rates import PACED, RATE
 from tests.chaos.features.schedules import TICKS
+from tests.chaos.features.tenants import SHARED, TENANT_MAX_LEASED, TENANT_RATE
 from tests.chaos.features.topics import COPIES
 from tests.chaos.history import SECOND, History, Recorder
 
@@ -107,6 +108,18 @@ def paced(seconds):
     return [delivery(at, f"t{at}", queue=PACED, key=f"k{at}") for at in instants]
 
 
+def of_tenant(tenant, instants):
+    leases = {f"{tenant}{n}": at for n, at in enumerate(instants)}
+    return [
+        delivery(at, name, queue=SHARED, key=name, tenant=tenant, expires=at + 0.1)
+        for name, at in leases.items()
+    ]
+
+
+def tenant_paced(seconds):
+    return of_tenant("paced", [1 + seconds * n / TENANT_RATE for n in range(TENANT_RATE + 1)])
+
+
 def overtaker(priority):
     return [
         enqueue(40, key="new", priority=priority),
@@ -169,6 +182,11 @@ GOOD = {
     "every tick": [*SCHEDULED, tick(1), tick(2), tick(3)],
     "a full limit": limited(MAX_LEASED),
     "a full rate": paced(1),
+    "two tenants at their limits": [
+        each for name in ("a", "b") for each in of_tenant(name, [2] * TENANT_MAX_LEASED)
+    ],
+    "no limit without a tenant": of_tenant("", [2] * (TENANT_MAX_LEASED + 1)),
+    "a tenant's full rate": tenant_paced(1),
     "an erasure": erasure("DONE"),
 }
 
@@ -235,6 +253,12 @@ BAD = {
     ],
     "max_leased: one too many": limited(MAX_LEASED + 1),
     "rate_limit: too fast": paced(0.99),
+    "A tenant's max_leased: one too many": of_tenant("a", [2] * (TENANT_MAX_LEASED + 1)),
+    "A tenant's max_leased: after another ledger's restore": [
+        restore(0.5, 1),
+        *of_tenant("a", [2] * (TENANT_MAX_LEASED + 1)),
+    ],
+    "A tenant's rate_limit: too fast": tenant_paced(0.99),
     "Topics: no copy": [event("publish", 1, key="k", end=2)],
     "Topics: one copy of two": [event("publish", 1, key="k"), stored(queue=COPIES[0])],
     "Schedules: a gap": [*SCHEDULED, tick(1), tick(3)],
