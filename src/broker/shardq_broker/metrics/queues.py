@@ -1,7 +1,7 @@
 """Rates and depths by queue, under a bounded set of labels."""
 
 import collections
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from shardq.v1.admin_service_pb2 import QueueStats
 from shardq_broker.core.queues import QueueState
@@ -25,6 +25,10 @@ DEPTH = Gauge("shardq.queue.tasks", "{task}", "Stored tasks.", "queue", "state")
 DUE = Gauge("shardq.queue.due", "{task}", "Pending tasks whose time has come.", "queue")
 OLDEST_DUE = Gauge("shardq.queue.oldest_due_age", "s", "The longest wait of a due task.", "queue")
 BLOCKED = Gauge("shardq.queue.blocked", "", "1 for each cause of held delivery.", "queue", "cause")
+TENANTS_DUE = Gauge("shardq.queue.tenants_due", "{tenant}", "Tenants with due tasks.", "queue")
+TENANTS_BLOCKED = Gauge(
+    "shardq.queue.tenants_blocked", "{tenant}", "Tenants that their own limits hold back.", "queue"
+)
 
 _STATES = "pending", "leased", "parked", "done", "dead", "cancelled"
 
@@ -67,6 +71,18 @@ class QueueMetrics:
             by_label[self._label(name)].append(of_queue)
         for label, together in by_label.items():
             yield from _depth(label, together)
+        yield from self._tenants(by_label)
+
+    def _tenants(self, labels: Iterable[str]) -> Iterator[Sample]:
+        due, blocked = collections.Counter[str](), collections.Counter[str]()
+        for queue in self._added:
+            if queue.rotation:
+                with_due_tasks, held_back = queue.rotation.count_tenants()
+                due[self._label(queue.name)] += with_due_tasks
+                blocked[self._label(queue.name)] += held_back
+        for label in labels:
+            yield TENANTS_DUE.sample(due[label], label)
+            yield TENANTS_BLOCKED.sample(blocked[label], label)
 
     def _label(self, name: str) -> str:
         return name if name in self._named else OTHERS

@@ -1,11 +1,12 @@
-"""Reads of tasks_by_tenant. They step from tenant to tenant, however many rows each has."""
+"""Reads about tenants. They step from tenant to tenant, however many rows each has."""
 
 from collections.abc import Sequence
 
-from shardq_broker.core.rows import ID_BITS
+from shardq_broker.core.rows import ID_BITS, ID_MASK, PARKED, Row
 from shardq_broker.store.arrays import blobs
-from shardq_broker.store.reads import IN_SLOTS, OF_TENANTS
+from shardq_broker.store.reads import IN_SLOTS, OF_TENANTS, ROW
 from shardq_broker.store.session import Connection, fetch
+from shardq_cluster.format.records import LEDGERS
 
 _FIRST_AFTER = f"""SELECT tenant, ready_at, id FROM tasks
     WHERE {OF_TENANTS} = $1 AND lane = $2::smallint AND tenant > {{}}
@@ -24,6 +25,18 @@ async def first_of_each(
     statement = f"{_TENANTS} SELECT * FROM firsts LIMIT $4::bigint"
     found = await fetch(connection, statement, queue, lane, after, limit)
     return [(tenant, ready_at << ID_BITS | id_) for tenant, ready_at, id_ in found]
+
+
+async def ledgers_after(
+    connection: Connection, slots: bytearray, position: int, limit: int
+) -> list[Row]:
+    statement = f"""SELECT {ROW} FROM tasks
+        WHERE queue = $2 AND lane = $3::smallint AND (ready_at, id) > ($4::bigint, $5::bigint)
+            AND {IN_SLOTS}
+        ORDER BY ready_at, id LIMIT $6::bigint"""
+    after = position >> ID_BITS, position & ID_MASK
+    found = await fetch(connection, statement, slots, LEDGERS, PARKED, *after, limit)
+    return [Row(*row) for row in found]
 
 
 async def count_rows(

@@ -20,6 +20,7 @@ _REPORT_EVERY = SECOND // 10
 _FULL_FOR = SECOND // 10
 # After waiting this long for quota, refuse: a shard that is down may hold it for ever.
 _DENIED_FOR = 2 * SECOND
+_RARER_WHILE_SERVED = 5
 
 
 @dataclass(slots=True)
@@ -33,6 +34,9 @@ class Amounts:
         return Shares(
             leases=self.leases, permits=self.permits, burst=self.burst, pending=self.pending
         )
+
+
+_NOTHING = Amounts()
 
 
 class Borrowing:
@@ -189,17 +193,26 @@ class Borrowing:
         changed = need.settings_version != noted.settings_version or need.held != noted.held
         return bool(changed or less or _lacking(need) - _lacking(noted) or need.burst_spent)
 
-    def has_asked_for_more(self) -> bool:
-        return bool(_lacking(self._noted))
+    def has_asked_for_more(self, leased: int) -> bool:
+        """Whether the home knows that we lack what holds deliveries back now."""
+        by_leases = self._policy.limits_leases and self._usable.leases <= leased
+        return ("leases" if by_leases else "permits") in _lacking(self._noted)
+
+    def may_keep_all(self) -> bool:
+        return not self.contested and self._held == self._usable != _NOTHING
 
     def is_over_share(self) -> bool:
         return self._held.leases > self._usable.leases
 
-    def is_starved(self, now: int, length: int) -> bool:
-        """Whether it has gone without a lease or a permit for so long since it last asked."""
+    def should_ask_again(self, now: int, interval: int) -> bool:
+        """For a shard that is held back, although its home has not recalled it.
+
+        Where there is less than one for each shard, asking again is how they take turns. One that
+        has something asks more rarely, in case the ledger has moved to a home that lacks its need.
+        """
         policy, usable = self._policy, self._usable
         lacks = (policy.max_leased and not usable.leases) or (policy.permits and not usable.permits)
-        return bool(lacks) and now - self._reported_at > length
+        return now - self._reported_at > interval * (1 if lacks else _RARER_WHILE_SERVED)
 
     def give_up_spare(self, leased: int) -> None:
         self._usable = Amounts(
@@ -215,7 +228,7 @@ class Borrowing:
         if is_waiting:
             return held.burst > max(usable.burst, self._pacer.burst_used) or bool(self._burst_spent)
         unused = held.leases > leased or held.permits > used
-        return (self.contested and unused) or held.burst > usable.burst or held == Amounts()
+        return (self.contested and unused) or held.burst > usable.burst or held == _NOTHING
 
     def note_report(self, now: int) -> None:
         self._reported_at = now

@@ -30,8 +30,11 @@ class Pacer:
 
     def advance(self, now: int, permits: int) -> int:
         """The other methods speak of this instant. Returns the burst whose period has ended."""
-        earned = max(now - self._now, 0) * permits / self.period
-        self._credit = min(self._credit + earned, 1 + permits * _SAVED_SHARE)
+        # This runs for each tenant in each take, so it does without calls of min and max.
+        if now > self._now:
+            self._credit += (now - self._now) * permits / self.period
+        if self._credit > (most := 1 + permits * _SAVED_SHARE):
+            self._credit = most
         self._now = now
         burst = 0
         while self._recent and self._recent[0].time + self.period <= now:

@@ -9,6 +9,7 @@ from itertools import count, repeat
 
 from shardq_broker.core.queues import QueueState
 from shardq_broker.core.shard import Shard
+from shardq_broker.features.tenants.audit import LedgerAudit
 from shardq_broker.features.tenants.limits import TenantAccount
 from shardq_broker.features.tenants.reporting import need_of, review
 from shardq_broker.loop.leader import Leader
@@ -39,12 +40,15 @@ class TenantBorrower:
         self._term = term
         self._tasks = tasks
         self._sequence = count(1)
+        self._audit = LedgerAudit(leader, peers.topology)
         self._review_at = 0.0
         # The homes whose recalls we await.
         self._listening: set[str] = set()
 
     async def run_once(self) -> float:
         leader = self._leader
+        if self._peers.topology.level >= 2:
+            await self._audit.run_once()
         if leader.shard.tenants_borrowing:
             await wait_for_event(
                 leader.watchers.tenants_changed, self._review_at - time.monotonic()

@@ -117,9 +117,10 @@ class Tenants:
         if self.policy(tenant).paused or not (account := self.account(tenant)):
             return NEVER
         account.used_at = now
-        if not account.limits.has_asked_for_more():
+        leased = self.leased[tenant] + taken
+        if not account.limits.has_asked_for_more(leased):
             self.changed.add(account)
-        return account.limits.room(now, self.leased[tenant] + taken)[1]
+        return account.limits.room(now, leased)[1]
 
     def unblock(self, tenant: bytes) -> None:
         """The rotation looks at it again, and blocks it again if need be."""

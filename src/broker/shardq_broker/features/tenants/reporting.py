@@ -9,22 +9,29 @@ from shardq_cluster.format.times import SECOND
 from shardq_cluster.v1.link_pb2 import Need
 from shardq_cluster.v1.records_pb2 import Ledger
 
-# What is lent and not used goes back after this long.
-_IDLE_AFTER = SECOND
+# What is lent and not used goes back after this long at most.
+_LONGEST_IDLE = 10 * SECOND
 
 
 def review(queue: QueueState, now: int, refresh_after: int) -> None:
     """Find the accounts that time alone has changed."""
-    tenants = queue.tenants
+    # With many accounts, each is used more rarely, and borrowing anew would cost more in all.
+    tenants, idle_after = queue.tenants, min(refresh_after, _LONGEST_IDLE)
     for tenant, account in tenants.accounts.items():
         limits = account.limits
-        is_waiting = tenant in tenants.blocked and queue.wanted
-        if not is_waiting and now - account.used_at > _IDLE_AFTER:
-            limits.give_up_spare(tenants.leased[tenant])
+        is_waiting = tenant in tenants.blocked and _delivers(queue, tenant)
+        is_idle = not is_waiting and now - account.used_at > idle_after
+        if not (is_waiting or is_idle) and limits.may_keep_all():
+            continue
+        if is_idle:
+            if _count_due(queue, tenant, now):
+                # It waits for a consumer, and would only borrow again what it gave back.
+                account.used_at = now
+            else:
+                limits.give_up_spare(tenants.leased[tenant])
         if limits.has_spare(now, tenants.leased[tenant], is_waiting=is_waiting):
             tenants.changed.add(account)
-        elif is_waiting and limits.is_starved(now, refresh_after):
-            # Where there is less than one for each shard, asking again is how they take turns.
+        elif is_waiting and limits.should_ask_again(now, refresh_after):
             account.must_report = True
             tenants.changed.add(account)
 
@@ -32,8 +39,7 @@ def review(queue: QueueState, now: int, refresh_after: int) -> None:
 def need_of(queue: QueueState, account: TenantAccount, now: int) -> Need | None:
     """What to tell the home, if it must hear. An account that is at rest is closed."""
     tenants, limits, tenant = queue.tenants, account.limits, account.tenant
-    delivers = queue.wanted and not (queue.policy.paused or tenants.policy(tenant).paused)
-    due = queue.rotation.count_due(tenant, now) if queue.rotation and delivers else 0
+    due = _count_due(queue, tenant, now)
     need = limits.need(now, account.policy.version, tenants.leased[tenant], 0, due, always=True)
     assert need is not None
     if account.must_report or limits.is_news(need):
@@ -43,6 +49,16 @@ def need_of(queue: QueueState, account: TenantAccount, now: int) -> Need | None:
     if not (need.held.ListFields() or due):
         del tenants.accounts[tenant]
     return None
+
+
+def _delivers(queue: QueueState, tenant: bytes) -> bool:
+    return queue.wanted and not (queue.policy.paused or queue.tenants.policy(tenant).paused)
+
+
+def _count_due(queue: QueueState, tenant: bytes, now: int) -> int:
+    if not (queue.rotation and _delivers(queue, tenant)):
+        return 0
+    return queue.rotation.count_due(tenant, now, queue.counts)
 
 
 def keep_ledger(shard: Shard, identity: bytes, ledger: Ledger, policy: Policy) -> None:

@@ -6,7 +6,7 @@ tenant that is held back costs nothing, however many tasks it has.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
 from itertools import count, islice
@@ -149,9 +149,18 @@ class Rotation:
             found[rank] = rank, oldest, max(min(due, at_most), 1), ring.weight
         return list(found.values())
 
-    def count_due(self, tenant: bytes, now: int) -> int:
+    def count_due(self, tenant: bytes, now: int, lane_counts: Mapping[int, int]) -> int:
         """A large number if not all its due rows are in memory."""
-        return sum(_due(member, MAX_BATCH, now) for member in self._members_of(tenant))
+        # No take reads an empty lane, so its windows may never learn that they have nothing.
+        members = [it for it in self._members_of(tenant) if lane_counts.get(it.window.lane)]
+        return sum(_due(member, MAX_BATCH, now) for member in members)
+
+    def count_tenants(self) -> tuple[int, int]:
+        """How many have due tasks, and how many of those their own limits hold back."""
+        blocked = self._tenants.blocked
+        due = {member.window.tenant for ring in self._rings.values() for member in ring.members}
+        # One that time has let back into a ring stays marked as blocked.
+        return len((due | blocked) - {b""}), len(blocked - due)
 
     def rows_to_read(self, ranks: range, wanted: int, now: int) -> dict[Window, int]:
         """For the windows that a take of so many will reach."""
