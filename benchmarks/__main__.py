@@ -4,7 +4,7 @@ import argparse
 import inspect
 import sys
 
-from benchmarks import features, scale
+from benchmarks import features, scale, tenants
 from benchmarks.race import race
 from benchmarks.sdk_cost import sdk_cost
 from benchmarks.stage import Stage
@@ -22,6 +22,8 @@ SCENARIOS = [
     features.deletion,
     features.waiters,
     features.metrics,
+    tenants.tenants,
+    *tenants.SCENARIOS,
 ]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Default: race.")
