@@ -1,5 +1,6 @@
 """`shardq push`: send a queue's tasks to web servers."""
 
+import gc
 import os
 import re
 import sys
@@ -107,6 +108,8 @@ def push(
         Pusher(to, signer, concurrency=concurrency, timeout=timeout).attach(worker, queue)
         DefaultLogging().attach()
         _allow_many_sockets()
+        # At the default threshold the collector keeps walking the requests in progress.
+        gc.set_threshold(20_000)
         with exporting(scraped_at):
             worker.run()
     except (shardq.InvalidArgument, shardq.Unauthenticated, shardq.PermissionDenied) as error:
