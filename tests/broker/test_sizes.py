@@ -40,9 +40,8 @@ def test_every_queue_is_swept_while_many_always_have_tasks_to_delete(shard):
         shard.configure(name, retention=seconds(1))
     for number in range(6):
         shard.now += 2 * 10**6
-        shard.turn(*[requests.enqueue(requests.new_task(f"k{number}", name)) for name in names])
-        shard.now += 2 * 10**6
-        shard.turn(*[requests.cancel(f"k{number}", name) for name in names])
+        enqueues = [requests.enqueue(requests.new_task(f"k{number}", name)) for name in names]
+        shard.turn(*enqueues, *[requests.cancel(f"k{number}", name) for name in names])
     assert max(map(shard.stored, names)) <= 3
 
 
@@ -80,6 +79,15 @@ def test_topic_patterns_match_as_globs_do():
     for topic in ["".join(random.choices("ab.", k=random.randint(1, 6))) for _ in range(200)]:
         expected = [f"{at:03}" for at, each in enumerate(patterns) if fnmatchcase(topic, each)]
         assert bound_queues(shard, topic) == expected
+
+
+def test_a_new_topic_compiles_no_pattern(monkeypatch):
+    shard = new_shard()
+    shard.configure(QueueSettings(queue={"name": "q", "topics": ["never.*.seen"]}, version=1))
+    with monkeypatch.context() as patch:
+        patch.setattr("re.compile", None)
+        found = bound_queues(shard, "never.yet.seen")
+    assert found == ["q"]
 
 
 def test_a_long_recovery_shows_signs_of_life(shard, monkeypatch):
