@@ -84,6 +84,9 @@ def check_probes_and_access(rehearsal):
 
 def check_names(rehearsal):
     scraped = {series["metric"]["__name__"] for series in rehearsal.query('{job="shardq"}')}
+    # Only a broker in trouble has this one. tests/cluster/test_problems.py scrapes it.
+    assert "shardq_broker_problem" not in scraped
+    scraped.add("shardq_broker_problem")
     groups = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"]
     rules = [rule["expr"] for group in groups for rule in group["rules"]]
     named = re.findall(METRIC, " ".join([*rules, (DEPLOY / "grafana/shardq.json").read_text()]))
