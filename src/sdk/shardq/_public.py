@@ -22,6 +22,10 @@ from shardq._outcomes import Done, Fail, NotNow, Outcome, Park, Retry, RunAgain
 from shardq._task import Attempt, Task
 from shardq._worker.context import current_task
 from shardq._worker.worker import Worker
+from shardq._workflows.flow import Flow
+from shardq._workflows.pending import Pending
+from shardq._workflows.views import FlowStatus, FlowStep, Parent, StepFailed, WorkflowError
+from shardq._workflows.workflow import Workflow
 from shardq.errors import (
     DeadlineExceeded,
     DecodeError,
@@ -53,13 +57,18 @@ __all__ = [
     "ErrorGroup",
     "Fail",
     "FailedPrecondition",
+    "Flow",
+    "FlowStatus",
+    "FlowStep",
     "InvalidArgument",
     "NewTask",
     "NotFound",
     "NotNow",
     "Operation",
     "Outcome",
+    "Parent",
     "Park",
+    "Pending",
     "PermissionDenied",
     "Queue",
     "QueueSettings",
@@ -70,6 +79,7 @@ __all__ = [
     "Schedule",
     "Shard",
     "Step",
+    "StepFailed",
     "StepStatus",
     "Task",
     "TaskFailed",
@@ -83,5 +93,7 @@ __all__ = [
     "Unavailable",
     "Worker",
     "WorkerStatus",
+    "Workflow",
+    "WorkflowError",
     "current_task",
 ]

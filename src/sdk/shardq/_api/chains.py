@@ -110,12 +110,24 @@ class Chains(Base):
             )
         )
 
+    @operation
+    async def delete_chain(self, id: str, *, resource: str = "") -> Chain:
+        """Erase a chain that has ended, with its steps' tasks. Returns it as it was."""
+        return await self._chain(build(api.DeleteChainRequest, id=id, resource=resource))
+
     @iteration
     async def list_chains(
-        self, *, state: ChainState | None = None, resource: str | None = None, id_prefix: str = ""
+        self,
+        *,
+        state: ChainState | None = None,
+        resource: str | None = None,
+        id_prefix: str = "",
+        tenant: str | None = None,
     ) -> AsyncGenerator[Chain, None]:
         """Yield chains, newest first, without payloads and results."""
-        wanted = build(api.ChainFilter, state=state, resource=resource, id_prefix=id_prefix)
+        wanted = build(
+            api.ChainFilter, state=state, resource=resource, id_prefix=id_prefix, tenant=tenant
+        )
         async for page in self._pages(api.ListChainsRequest(filter=wanted)):
             for chain in page.chains:
                 yield to_record(Chain, chain)

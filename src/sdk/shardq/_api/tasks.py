@@ -10,6 +10,7 @@ from shardq._codec import encode
 from shardq._messages import build
 from shardq._task import Task, TaskState
 from shardq._times import Span
+from shardq._workflows.views import FlowStep, in_order, step_from
 from shardq.v1 import admin_service_pb2 as admin
 from shardq.v1 import task_service_pb2 as api
 
@@ -65,14 +66,41 @@ class Tasks(Base):
 
     @operation
     async def signal(
-        self, queue: str, key: str, data: object = None, *, group: str = "", error: str = ""
+        self,
+        queue: str,
+        key: str,
+        data: object = None,
+        *,
+        group: str = "",
+        error: str = "",
+        name: str = "",
     ) -> Task:
-        """Wake a parked task, or store the signal for its next `Park`."""
+        """Wake a parked task, or store the signal for its next `Park`.
+
+        With a `name` it is for a workflow's `flow.signal`, and is kept in order until it is taken.
+        """
         encoded = encode(data, "the signal's data")
         request = build(
-            api.SignalRequest, queue=queue, key=key, group=group, data=encoded, error=error
+            api.SignalRequest,
+            queue=queue,
+            key=key,
+            group=group,
+            data=encoded,
+            error=error,
+            name=name,
         )
         return Task((await self._call(request)).task)
+
+    @operation
+    async def list_steps(
+        self, queue: str, key: str, *, group: str = "", include_results: bool = True
+    ) -> list[FlowStep]:
+        """A workflow's steps and signals, in the order in which they were added."""
+        request = build(
+            api.ListStepsRequest, queue=queue, key=key, group=group, include_results=include_results
+        )
+        steps = [step async for page in self._pages(request) for step in page.steps]
+        return [step_from(step) for step in in_order(steps)]
 
     @iteration
     async def list_tasks(

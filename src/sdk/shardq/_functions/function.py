@@ -70,9 +70,11 @@ class TaskTemplate(Generic[P, R]):
         return f"<shardq task {self.queue!r}>"
 
 
-class _Wrapper(TaskTemplate[P, R]):
+class Wrapper(TaskTemplate[P, R]):
     __name__: str
     __qualname__: str
+    # Those that the worker supplies, which are not in the payload.
+    _leading_parameters = 0
 
     def __init__(
         self,
@@ -83,7 +85,8 @@ class _Wrapper(TaskTemplate[P, R]):
     ) -> None:
         self.__name__ = self.__qualname__ = queue
         update_wrapper(self, function, updated=())  # type: ignore[arg-type]
-        super().__init__(worker, queue, Signature(function, self.__name__), options)
+        signature = Signature(function, self.__name__, self._leading_parameters)
+        super().__init__(worker, queue, signature, options)
         self._function = function
 
     def __reduce__(self) -> str:
@@ -91,7 +94,7 @@ class _Wrapper(TaskTemplate[P, R]):
         return self.__qualname__
 
 
-class TaskFunction(_Wrapper[P, R]):
+class TaskFunction(Wrapper[P, R]):
     """What `@worker.task` makes of a `def`. Calling it runs the function here and now."""
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -105,7 +108,7 @@ class TaskFunction(_Wrapper[P, R]):
             raise self._signature.encode_result(done) from None  # type: ignore[misc]
 
 
-class AsyncTaskFunction(_Wrapper[P, R]):
+class AsyncTaskFunction(Wrapper[P, R]):
     """What `@worker.task` makes of an `async def`."""
 
     async def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:

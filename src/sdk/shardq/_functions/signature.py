@@ -25,11 +25,13 @@ class Signature:
     In a payload `*args` is a list under its own name, and each of `**kwargs` is a member.
     """
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, leading: int = 0) -> None:
+        """The first `leading` parameters are not in the payload; `call` is given them."""
         self._function = function
         self._name = name
-        self._signature = inspect.signature(function)
-        parameters = self._signature.parameters.values()
+        whole = inspect.signature(function)
+        parameters = list(whole.parameters.values())[leading:]
+        self._signature = whole.replace(parameters=parameters)
         self._named = {each.name: each for each in parameters if each.kind != each.VAR_KEYWORD}
         self._kwargs = next((each.name for each in parameters if each.name not in self._named), "")
 
@@ -73,8 +75,8 @@ class Signature:
             for name, value in given.items()
         }
 
-    def call(self, arguments: Mapping[str, Any]) -> Any:
-        args, kwargs = [], dict(arguments)
+    def call(self, arguments: Mapping[str, Any], *leading: object) -> Any:
+        args, kwargs = list(leading), dict(arguments)
         has_varargs = any(each.kind == each.VAR_POSITIONAL for each in self._named.values())
         for name, each in self._named.items():
             if each.kind == each.VAR_POSITIONAL:
@@ -103,7 +105,7 @@ class Signature:
             return Fail(f"{self._name}() ran, but {error}; see its return annotation")
         return None if returned is None else data
 
-    @property
+    @cached_property
     def result_decoder(self) -> Decoder:
         return self._result_codec.decode if self._result_codec else decoder_for(self._result_type)
 

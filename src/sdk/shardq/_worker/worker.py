@@ -10,7 +10,18 @@ from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeAlias, TypeVar, Unpack, overload
+from functools import partial
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Literal,
+    ParamSpec,
+    TypeAlias,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 from shardq._api.consuming import default_worker_name
 from shardq._client import Client
@@ -25,6 +36,9 @@ from shardq._worker.hooks import Hooks
 from shardq._worker.log import log
 from shardq._worker.monitor import Monitor
 from shardq._worker.signals import handling_stop_signals
+from shardq._workflows.flow import Flow
+from shardq._workflows.record import Records
+from shardq._workflows.workflow import Workflow, WorkflowDecorator
 from shardq.errors import FailedPrecondition, InvalidArgument
 from shardq.limits import MAX_BATCH, MAX_IN_FLIGHT
 
@@ -61,6 +75,7 @@ class Worker:
         self._handlers: list[Handler] = []
         self._middleware: list[Middleware] = []
         self._hooks = Hooks()
+        self._records = Records()
         self._stops: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._serving = threading.Lock()
         self._taking_tasks = False
@@ -108,6 +123,51 @@ class Worker:
         `handler`, and any of `Client.enqueue` as defaults for enqueueing.
         """
         settings = _settings(concurrency, prefetch, None, timeout, lease, executor)
+        return self._decorate(queue, task_function, settings, defaults)
+
+    @overload
+    def workflow(
+        self, function: Callable[Concatenate[Flow, P], Coroutine[Any, Any, T]], /
+    ) -> Workflow[P, T]: ...
+    @overload
+    def workflow(
+        self,
+        queue: str | None = None,
+        /,
+        *,
+        concurrency: int = 100,
+        prefetch: int = 0,
+        timeout: Span | None = None,
+        lease: Span | None = None,
+        **defaults: Unpack[TaskOptions],
+    ) -> WorkflowDecorator: ...
+    def workflow(
+        self,
+        queue: str | Callable[..., Any] | None = None,
+        /,
+        *,
+        concurrency: int = 100,
+        prefetch: int = 0,
+        timeout: Span | None = None,
+        lease: Span | None = None,
+        **defaults: Unpack[TaskOptions],
+    ) -> Any:
+        """Decorate an `async def` that takes a Flow and then its own arguments.
+
+        It runs again from the top at each wake, so it may only decide; effects go in steps. The
+        options are those of `task`. `concurrency` and `timeout` bound wakes, and not waiting.
+        """
+        settings = _settings(concurrency, prefetch, None, timeout, lease, "thread")
+        wrap = partial(Workflow[..., Any], records=self._records)
+        return self._decorate(queue, wrap, settings, defaults)
+
+    def _decorate(
+        self,
+        queue: str | Callable[..., Any] | None,
+        wrap: Callable[..., Any],
+        settings: dict[str, Any],
+        defaults: TaskOptions,
+    ) -> Any:
         new_message("", None, defaults)
 
         def register(function: Callable[..., Any]) -> Any:
@@ -115,7 +175,7 @@ class Worker:
             if not name:
                 raise InvalidArgument('name a queue, as in @worker.task("mail.send")')
             _refuse_generator(function)
-            made = task_function(self, name, function, defaults)
+            made = wrap(self, name, function, defaults)
             self._add(made._handle_task, made.__name__, (name,), settings, made._signature)
             return made
 

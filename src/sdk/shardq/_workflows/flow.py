@@ -1,0 +1,289 @@
+"""What a workflow's function is given to start steps with."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Generator, Iterable
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from shardq._codec import Decoder, decoder_for
+from shardq._functions.function import TaskTemplate
+from shardq._functions.handle import TaskHandle
+from shardq._messages import build
+from shardq._new_task import TaskOptions, new_message
+from shardq._times import Span, to_duration, to_timestamp
+from shardq._workflows.pending import All, First, Map, Pending, Signal, Step
+from shardq._workflows.replay import Replay, Unsent
+from shardq._workflows.values import decode_value, encode_value
+from shardq._workflows.views import WorkflowError
+from shardq.errors import InvalidArgument
+from shardq.limits import MAX_STEP_NAME_BYTES
+from shardq.v1 import task_pb2 as api
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+E = TypeVar("E")
+F = TypeVar("F")
+Item = TypeVar("Item", contravariant=True)
+Result = TypeVar("Result", covariant=True)
+
+_JSON = decoder_for(Any)
+_ONCE = "once("
+_SIGNAL_CHARACTERS_IN_NAME = 50
+
+
+class TakesOne(Protocol[Item, Result]):
+    """A task's function that can be called with one argument."""
+
+    def enqueue(self, item: Item, /) -> TaskHandle[Result]: ...
+
+
+class OnLoop:
+    """Asks whoever drives the function to await something for it."""
+
+    def __init__(self, awaitable: Awaitable[Any]) -> None:
+        self.awaitable = awaitable
+
+    def __await__(self) -> Generator["OnLoop", Any, Any]:
+        return (yield self)
+
+
+class Flow:
+    """A workflow's way to act. Its function may only decide; every effect goes through this.
+
+    What it starts is sent when the function next waits or ends, whether or not it is awaited.
+    """
+
+    __slots__ = ("_in_once", "_replay")
+
+    def __init__(self, replay: Replay) -> None:
+        self._replay = replay
+
+    @overload
+    def run(self, task: TaskTemplate[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Pending[R]: ...
+    @overload
+    def run(
+        self, queue: str, /, payload: object = None, **options: Unpack[TaskOptions]
+    ) -> Pending[Any]: ...
+    def run(self, task: Any, /, *args: Any, **kwargs: Any) -> Pending[Any]:
+        """Start a step: a task's function or a workflow with its arguments, or a queue's task.
+
+        Awaiting it gives its result, or raises StepFailed.
+        """
+        replay = self._replay
+        queue, decoder = self._target(task)
+        entry = replay.advance(queue)
+        if entry and not (entry.failure and replay.is_absent(entry)):
+            return Step(replay, entry.name, entry, decoder)
+        name = f"{replay.position}:{queue}"
+        try:
+            step = api.NewFlowStep(name=name, task=_new_task(task, *args, **kwargs))
+        except Exception as error:
+            replay.abort(error)
+        replay.unsent[replay.position] = Unsent(queue, [step], entry is None, is_task=True)
+        return Step(replay, name, None, decoder)
+
+    @overload
+    def map(self, task: TakesOne[T, R], items: Iterable[T], /) -> Pending[list[R]]: ...
+    @overload
+    def map(
+        self, queue: str, payloads: Iterable[object], /, **options: Unpack[TaskOptions]
+    ) -> Pending[list[Any]]: ...
+    def map(self, task: Any, items: Iterable[Any], /, **options: Any) -> Pending[list[Any]]:
+        """Start a step for each item. Awaiting it is like `all`, and gives a list."""
+        replay = self._replay
+        queue, decoder = self._target(task)
+        if isinstance(items, set | frozenset):
+            replay.abort(
+                WorkflowError("a set has another order in each process; sort it to map it")
+            )
+        items = list(items)
+        what = f"{queue}[{len(items)}]"
+        replay.advance(what)
+        position = replay.position
+        members = replay.record.members.get(position, {})
+        ended, absent = [], []
+        for index in range(len(items)):
+            entry = members.get(index)
+            if entry is None or (entry.failure and replay.is_absent(entry)):
+                absent.append(index)
+            elif not entry.is_open:
+                ended.append(entry)
+        if absent:
+            new_task = partial(_new_task, task, **options)
+            steps = (
+                api.NewFlowStep(name=f"{position}.{index}:{what}", task=new_task(items[index]))
+                for index in absent
+            )
+            replay.unsent[position] = Unsent(what, steps, len(items) - len(members), is_task=True)
+        return Map(replay, f"{position}:{what}", ended, len(items) - len(ended), decoder)
+
+    @overload
+    def all(self, a: Pending[A], /) -> Pending[tuple[A]]: ...
+    @overload
+    def all(self, a: Pending[A], b: Pending[B], /) -> Pending[tuple[A, B]]: ...
+    @overload
+    def all(self, a: Pending[A], b: Pending[B], c: Pending[C], /) -> Pending[tuple[A, B, C]]: ...
+    @overload
+    def all(
+        self, a: Pending[A], b: Pending[B], c: Pending[C], d: Pending[D], /
+    ) -> Pending[tuple[A, B, C, D]]: ...
+    @overload
+    def all(
+        self, a: Pending[A], b: Pending[B], c: Pending[C], d: Pending[D], e: Pending[E], /
+    ) -> Pending[tuple[A, B, C, D, E]]: ...
+    @overload
+    def all(
+        self,
+        a: Pending[A],
+        b: Pending[B],
+        c: Pending[C],
+        d: Pending[D],
+        e: Pending[E],
+        f: Pending[F],
+        /,
+    ) -> Pending[tuple[A, B, C, D, E, F]]: ...
+    @overload
+    def all(self, *members: Pending[T]) -> Pending[tuple[T, ...]]: ...
+    def all(self, *members: Pending[Any]) -> Pending[Any]:
+        """Wait until every member has ended. Gives their results in order, or raises the failure
+        of the first in that order that failed."""
+        return All(self._replay, self._checked(members, "all"))
+
+    @overload
+    def any(self, a: Pending[A], b: Pending[B], /) -> Pending[A | B]: ...
+    @overload
+    def any(self, a: Pending[A], b: Pending[B], c: Pending[C], /) -> Pending[A | B | C]: ...
+    @overload
+    def any(
+        self, a: Pending[A], b: Pending[B], c: Pending[C], d: Pending[D], /
+    ) -> Pending[A | B | C | D]: ...
+    @overload
+    def any(self, *members: Pending[T]) -> Pending[T]: ...
+    def any(self, *members: Pending[Any]) -> Pending[Any]:
+        """Give the result, or raise the failure, of the first member to end. The others go on."""
+        if not members:
+            self._replay.abort(WorkflowError("flow.any() of nothing would wait for ever"))
+        return First(self._replay, self._checked(members, "any"))
+
+    def sleep(self, until: Span | datetime, /) -> Pending[None]:
+        """Start a timer, for a timedelta or seconds, or until a datetime."""
+        return self._timer("sleep()", until)
+
+    @overload
+    def signal(
+        self, name: str, *, timeout: Span | datetime | None = None, data_type: type[T]
+    ) -> Pending[T]: ...
+    @overload
+    def signal(self, name: str, *, timeout: Span | datetime | None = None) -> Pending[Any]: ...
+    def signal(
+        self, name: str, *, timeout: Span | datetime | None = None, data_type: Any = Any
+    ) -> Pending[Any]:
+        """Wait for the next signal of this name, and give its data. Raises TimeoutError.
+
+        A wait that times out, or loses an `any`, takes no signal.
+        """
+        if not isinstance(name, str) or not 0 < len(name.encode()) <= MAX_STEP_NAME_BYTES:
+            rule = f"a signal's name must be a str of 1 to {MAX_STEP_NAME_BYTES} bytes"
+            self._replay.abort(InvalidArgument(rule))
+        what = f"timeout({name[:_SIGNAL_CHARACTERS_IN_NAME]})"
+        timer = None if timeout is None else self._timer(what, timeout)
+        return Signal(self._replay, name, timer, decoder_for(data_type))
+
+    @overload
+    async def once(self, function: Callable[[], Awaitable[T]], /) -> T: ...
+    @overload
+    async def once(self, function: Callable[[], T], /) -> T: ...
+    async def once(self, function: Callable[[], Any], /) -> Any:
+        """Call a function for a value such as the time, and give that value on every replay.
+
+        After a crash it may be called again, if nothing was started since. Effects go in steps.
+        """
+        replay = self._replay
+        found = replay.record.steps.get(replay.position + 1)
+        what = found.what if found and found.what.startswith(_ONCE) else f"{_ONCE})"
+        entry = replay.advance(what)
+        try:
+            if entry:
+                return decode_value(what[len(_ONCE) : -1], entry.result, function)
+            type_name, data = encode_value(await self._call_alone(function), function)
+            what = f"{_ONCE}{type_name})"
+            step = api.NewFlowStep(name=f"{replay.position}:{what}", value=data)
+            replay.unsent[replay.position] = Unsent(what, [step], 1, is_task=False)
+            return decode_value(type_name, data, function)
+        except Exception as error:
+            # It is not in the record, so the function must not decide anything by it.
+            replay.abort(error)
+
+    async def _call_alone(self, function: Callable[[], Any]) -> Any:
+        replay, position = self._replay, self._replay.position
+        value = function()
+        if inspect.isawaitable(value) and not isinstance(value, Pending):
+            value = await OnLoop(value)
+        if replay.position != position or isinstance(value, Pending):
+            raise WorkflowError("the function of flow.once must not use the flow")
+        return value
+
+    def _timer(self, what: str, until: Span | datetime) -> Step[None]:
+        replay = self._replay
+        entry = replay.advance(what)
+        name = f"{replay.position}:{what}"
+        if not entry:
+            try:
+                step = build(api.NewFlowStep, name=name, timer=_time_left(until))
+            except Exception as error:
+                replay.abort(error)
+            replay.unsent[replay.position] = Unsent(what, [step], 1, is_task=False)
+        return Step(replay, name, entry, _JSON)
+
+    def _target(self, task: object) -> tuple[str, Decoder]:
+        """The queue, and how to read the results."""
+        if isinstance(task, TaskTemplate):
+            return task.queue, task._signature.result_decoder
+        if isinstance(task, str):
+            return task, _JSON
+        self._replay.abort(
+            WorkflowError(
+                f"a step is a @worker.task, a @worker.workflow or a queue's name, not "
+                f"{_kind_of(task)}; write it as flow.run(charge, 81)"
+            )
+        )
+
+    def _checked(self, members: tuple[Pending[Any], ...], method: str) -> tuple[Pending[Any], ...]:
+        if strangers := [each for each in members if not isinstance(each, Pending)]:
+            for coroutine in filter(inspect.iscoroutine, strangers):
+                coroutine.close()
+            self._replay.abort(
+                WorkflowError(
+                    f"flow.{method} takes what the flow's run, map, sleep, signal, all and any "
+                    f"return, not {_kind_of(strangers[0])}; spread a list with *, and make a "
+                    "branch of several steps a workflow of its own"
+                )
+            )
+        return members
+
+
+def _new_task(task: TaskTemplate[..., Any] | str, /, *args: Any, **kwargs: Any) -> api.NewTask:
+    if isinstance(task, str):
+        return _plain_task(task, *args, **kwargs)
+    return task.new_task(*args, **kwargs)._message
+
+
+def _plain_task(queue: str, payload: object = None, **options: Any) -> api.NewTask:
+    return new_message(queue, payload, options)
+
+
+def _time_left(until: Span | datetime) -> timedelta:
+    if isinstance(until, datetime):
+        to_timestamp(until, "the timer's end")
+        until = until - datetime.now(UTC)
+    return max(to_duration(until, "the timer's length"), timedelta(0))
+
+
+def _kind_of(value: object) -> str:
+    return f"a {type(value).__name__}"
