@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 from shardq._codec import Decoder, decode, decoder_for, encode
 from shardq._messages import read, to_record
 from shardq._times import from_cluster_time
+from shardq._workflows.views import FlowStatus, Parent
 from shardq.errors import FailedPrecondition, InvalidArgument
 from shardq.v1 import task_pb2
 
@@ -214,6 +215,18 @@ class Task(Generic[T]):
         """What ended its latest `Park`."""
         message = self._message
         return to_record(Signal, message.signal) if message.HasField("signal") else None
+
+    @property
+    def parent(self) -> Parent | None:
+        """For a step of a workflow."""
+        parent: Parent | None = read(self._message, "parent", Parent)
+        return parent
+
+    @property
+    def flow(self) -> FlowStatus | None:
+        """For a workflow that has steps or signals."""
+        status: FlowStatus | None = read(self._message, "flow", FlowStatus)
+        return status
 
     @property
     def chain(self) -> ChainContext:
