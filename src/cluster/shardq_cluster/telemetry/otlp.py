@@ -26,8 +26,17 @@ def start_pushing(
     """`read` is called on the SDK's thread. Raises ValueError for a bad setting."""
     # The variables have the last word.
     described = Resource.create(dict(resource)).merge(OTELResourceDetector().detect())
+    logging.getLogger(export.PeriodicExportingMetricReader.__module__).addFilter(_in_one_line)
     reader = _Reader(read, described, common_labels)
     return MeterProvider([reader], described, shutdown_on_exit=False)
+
+
+def _in_one_line(record: logging.LogRecord) -> bool:
+    """Older SDKs log a traceback for each push to a collector that is away."""
+    if record.exc_info:
+        record.msg, record.args = "%s: %r", (record.getMessage(), record.exc_info[1])
+        record.exc_info = None
+    return True
 
 
 def _exporter() -> export.MetricExporter:

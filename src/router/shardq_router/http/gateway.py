@@ -43,7 +43,9 @@ class Gateway:
 
     async def _enqueue(self, request: Request, principal: Principal, task: NewTask) -> Response:
         for name, value in options.task_headers_of(request).items():
-            task.headers.setdefault(name, value)
+            # Not setdefault, which in protobuf 5 stores an empty value.
+            if name not in task.headers:
+                task.headers[name] = value
         task.payload = await read_body(request, self._api.load)
         # Checked here too, so that an error does not speak of a batch.
         validate.check_task(task, task.ByteSize())
