@@ -2,7 +2,8 @@
 
 from types import SimpleNamespace
 
-from shardq_broker.features.tenants import audit
+from shardq_broker.features.tenants import loads
+from shardq_broker.features.tenants.job import LedgerAudit
 from shardq_broker.features.tenants.reporting import need_of, review
 from shardq_broker.metrics.queues import QueueMetrics
 from shardq_cluster.format.records import tenant_ledger_of
@@ -75,7 +76,7 @@ def test_a_paused_tenant_gives_everything_back_and_falls_silent(shard):
 
 
 def test_what_an_earlier_term_borrowed_is_recalled(shard, monkeypatch):
-    monkeypatch.setattr(audit, "_LEDGERS_AT_ONCE", 2)
+    monkeypatch.setattr(loads, "_LEDGERS_AT_ONCE", 2)
     shard.configure(per_tenant={"max_leased": 2})
     version = shard.memory.queues["q"].tenants.policy(b"t").version
     ledgers = [tenant_ledger_of("q", b"t%d" % number) for number in range(6)]
@@ -84,7 +85,7 @@ def test_what_an_earlier_term_borrowed_is_recalled(shard, monkeypatch):
         shard.ask(Request(subjects=some, borrow=Borrow(shard="a", term=term, needs=needs)))
     shard.restart()
     topology = SimpleNamespace(leaders=["a"], status_of=lambda name: Status(shard=name, term=2))
-    job, recalls = audit.LedgerAudit(shard.leader, topology), shard.leader.watchers.recalls
+    job, recalls = LedgerAudit(shard.leader, topology), shard.leader.watchers.recalls
     Alone(shard).run_once(job)
     assert recalls.pop("a") == set(ledgers[:5])
     Alone(shard).run_once(job)

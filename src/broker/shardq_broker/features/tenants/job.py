@@ -9,8 +9,8 @@ from itertools import count, repeat
 
 from shardq_broker.core.queues import QueueState
 from shardq_broker.core.shard import Shard
-from shardq_broker.features.tenants.audit import LedgerAudit
 from shardq_broker.features.tenants.limits import TenantAccount
+from shardq_broker.features.tenants.loads import recall_stale_loans
 from shardq_broker.features.tenants.reporting import need_of, review
 from shardq_broker.loop.leader import Leader
 from shardq_broker.loop.turn import Turn
@@ -19,6 +19,7 @@ from shardq_cluster.format.identity import slot_of
 from shardq_cluster.format.records import subject_of_ledger
 from shardq_cluster.format.times import SECOND
 from shardq_cluster.link.shard_client import ShardClient
+from shardq_cluster.link.topology import Topology
 from shardq_cluster.process.tasks import Tasks, wait_for_event
 from shardq_cluster.v1.link_pb2 import Borrow, Loan, Need, Reply, Request
 
@@ -149,6 +150,32 @@ class TenantBorrower:
             for account in queue.tenants.accounts.values()
             if owners[slot_of(account.ledger)] == home
         ]
+
+
+class LedgerAudit:
+    """Recalls what shards borrowed in their earlier terms.
+
+    A shard that restarts opens an account again only for a tenant that has work. Without this, the
+    rest would stay lent: others could not have it, and its ledgers would never go.
+    """
+
+    def __init__(self, leader: Leader, topology: Topology) -> None:
+        self._leader = leader
+        self._topology = topology
+        # For each shard, the term for which the ledgers here were last looked through.
+        self._audited: dict[str, int] = {}
+
+    async def run_once(self) -> None:
+        statuses = filter(None, map(self._topology.status_of, self._topology.leaders))
+        terms = {status.shard: status.term for status in statuses}
+        if terms.items() <= self._audited.items():
+            return
+        after: int | None = 0
+        while after is not None:
+            after = await self._leader.perform(
+                partial(recall_stale_loans, terms=terms, after=after)
+            )
+        self._audited |= terms
 
 
 async def _recall(turn: Turn, ledgers: list[bytes]) -> None:
