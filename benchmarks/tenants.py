@@ -218,7 +218,7 @@ def tenant_count(stage, tenants=100_000, limited=False):
             )
 
 
-def tenant_cost(stage, tenants=1000, run=60_000, runs=1, baseline=""):
+def tenant_cost(stage, tenants=1000, run=100_000, runs=1, baseline=""):
     """Throughput against the same load without tenants.
 
     `baseline` is a checkout from before tenants, against which queues without any are compared.

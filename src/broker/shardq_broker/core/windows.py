@@ -18,8 +18,10 @@ class Budget:
 
 
 def _weight(rows: list[Row]) -> int:
-    sizes = [len(row.identity) + (row.size if row.size <= INLINE_BYTES else 0) for row in rows]
-    return _ROW_OVERHEAD * len(rows) + sum(sizes)
+    weight = _ROW_OVERHEAD * len(rows)
+    for row in rows:
+        weight += len(row.identity) + (row.size if row.size <= INLINE_BYTES else 0)
+    return weight
 
 
 class Window:
@@ -65,10 +67,13 @@ class Window:
         if rows[0].ready_at > horizon:
             self.cut(index)
             self.watermark = position
+            return
+        if len(rows) == 1:
+            self.positions.insert(index, position)
         else:
             self.positions[index:index] = [time | row.id for row in rows]
-            self.rows[index:index] = rows
-            self._budget.used += _weight(rows)
+        self.rows[index:index] = rows
+        self._budget.used += _weight(rows)
 
     def remove(self, row: Row) -> None:
         position = row.ready_at << ID_BITS | row.id

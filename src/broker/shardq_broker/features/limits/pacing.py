@@ -45,7 +45,9 @@ class Pacer:
         return burst
 
     def room(self, permits: int) -> int:
-        return max(min(int(self._credit), permits - self.permits_used), 0)
+        free = permits - self.permits_used
+        room = free if free < self._credit else int(self._credit)
+        return room if room > 0 else 0
 
     def next_room(self, permits: int) -> int:
         """When time alone next makes room."""

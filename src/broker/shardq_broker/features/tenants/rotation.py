@@ -197,10 +197,11 @@ class Rotation:
             if member.is_fresh:
                 window.start_at(now - self._lateness + 1)
             room = tenants.room(window.tenant, now, picker.taken.get(window.tenant, 0))
-            if not room or window.first() >> ID_BITS > until:
+            due = window.count_until(until)
+            if not room or (not due and window.first() >> ID_BITS > until):
                 self._retire(ring, now, picker)
                 continue
-            if not (due := window.count_until(until)):
+            if not due:
                 # Its rows have yet to be read. It keeps its turn for the next take.
                 return
             if len(members) == 1:
@@ -223,7 +224,7 @@ class Rotation:
         passed, served = picker.take_from(window, most, now)
         member.deficit -= served
         tenant, lane = window.tenant, window.lane
-        if tenant:
+        if tenant in self._tenants.accounts:
             self._tenants.note_deliveries(tenant, served, now)
         if self._lateness:
             # The lane's other window may hold these rows too.
