@@ -5,7 +5,7 @@ import pytest
 from shardq_cluster.format.identity import slot_for
 from tests.chaos import queues, verdict
 from tests.chaos.calm import LONGEST_WAIT
-from tests.chaos.features import BY_QUEUE
+from tests.chaos.features import BY_QUEUE, workflows
 from tests.chaos.features.chains import STEPS
 from tests.chaos.features.follow_ups import CHILDREN, PARENTS
 from tests.chaos.features.limits import LIMITED, MAX_LEASED
@@ -95,6 +95,15 @@ def chain(name, at):
     ]
 
 
+def flow_step(at=2, key="w/keyed"):
+    return delivery(at, f"t{at}", queue=workflows.STEPS, key=key, parent="w", step="keyed")
+
+
+def wake(at, *record, events=None):
+    facts = {"record": record, "events": events or len(record), "whole": True}
+    return delivery(at, f"t{at}", queue=workflows.FLOWS, key="w", **facts)
+
+
 def tick(second):
     return stored("PENDING", queue=TICKS, key=f"tick@1970-01-01T00:00:0{second}Z")
 
@@ -148,8 +157,15 @@ ORPHANED = [
 LATEST = {"queue": queues.REPLACED, "mode": "REPLACE"}
 IN_GROUP = {"queue": queues.GROUPED, "group": "g"}
 SCHEDULED = [event("schedule", 0), event("unschedule", 9)]
+ENDED, SIGNALLED = ["keyed", "DONE", 1, "w keyed"], ["go", "DONE", 1, "w"]
+SIGNAL = event("named signal", 1, key="w", end=1, outcome="OK")
+HANGING = event("unfinished workflow", 90, key="w", served=True)
+LOST_STEP = [[workflows.STEPS, "", "w/keyed"]]
 
 GOOD = {
+    "a step and its ending": [flow_step(), wake(6, ENDED), wake(10, ENDED)],
+    "a named signal": [SIGNAL, wake(6, SIGNALLED)],
+    "a workflow whose step a restore erased": [HANGING, restore(1, 2, erased=LOST_STEP)],
     "one run": RUN,
     "an unanswered enqueue that was lost": [enqueue(outcome=None)],
     "an unanswered enqueue that was applied": [enqueue(outcome=None), *RUN[1:]],
@@ -276,6 +292,16 @@ BAD = {
     "Chains: a step skipped": [e for e in chain("c1", 1) if e.get("step") != "charge"],
     "Chains: a result lost": [*chain("c1", 1), step(13, "ship")],
     "Chains: interleaved": chain("c1", 1) + chain("c2", 3),
+    "Steps are created once: two tasks": [flow_step(), flow_step(6, "w/other")],
+    "Endings are seen once: counted twice": [flow_step(), wake(6, ENDED, events=2)],
+    "Endings are seen once: taken back": [wake(6, ENDED), wake(10, ["timer", "DONE", 1, ""])],
+    "Endings are seen once: a lost signal": [SIGNAL, flow_step(), wake(6, ENDED)],
+    "Endings are seen once: a doubled signal": [SIGNAL, wake(6, SIGNALLED, ["go", "DONE", 2, "w"])],
+    "Steps' results: another's": [flow_step(), wake(6, ["keyed", "DONE", 1, "v keyed"])],
+    "Steps' results: a failure for no reason": [flow_step(), wake(6, ["keyed", "DEAD", 1, ""])],
+    "Steps' results: of a step that never ran": [wake(6, ENDED)],
+    "No workflow hangs: parked": [HANGING],
+    "No workflow hangs: a restore of other tasks": [HANGING, restore(1, 2, "w")],
     "No surprise: a crash": [event("surprise", 1, what="broker-a0 stopped by itself")],
 }
 
