@@ -62,7 +62,8 @@ async def accept(
     async def on_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         frames = Frames(reader, writer)
         try:
-            with suppress(OSError):
+            # asyncio logs a traceback if this task ends as cancelled, as it may at a stop.
+            with suppress(OSError, asyncio.CancelledError):
                 await serve(frames)
         finally:
             frames.close()

@@ -39,6 +39,8 @@ class Pusher:
 
     def attach(self, worker: Worker, queue: str) -> None:
         worker.handler(queue, concurrency=self._concurrency)(self.push)
+        # An endpoint that hangs would otherwise pause the pusher while its task runs alone.
+        worker._handlers[-1].isolates_suspects = False
         worker.on_start(self._open)
         worker.on_stop(self._close)
 

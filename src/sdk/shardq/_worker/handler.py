@@ -59,6 +59,8 @@ class Handler:
     middleware: Sequence[Middleware]
     # Of a `@worker.task`, whose payload is its arguments.
     signature: Signature | None
+    # False for our own handlers, whose tasks cannot have killed a worker.
+    isolates_suspects: bool = True
 
     @cached_property
     def is_async(self) -> bool:

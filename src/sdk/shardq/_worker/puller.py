@@ -172,7 +172,8 @@ class Puller:
         if self._failures:
             log.info("%s is connected", slots.handler.name)
         self._failures, self._ever_answered = 0, True
-        suspect = next(filter(self._suspects.includes, messages), None)
+        candidates = messages if self.slots.handler.isolates_suspects else ()
+        suspect = next(filter(self._suspects.includes, candidates), None)
         jobs = self._as_jobs([each for each in messages if each is not suspect])
         alone = self._as_jobs([suspect] if suspect else [])
         if messages:

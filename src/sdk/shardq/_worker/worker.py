@@ -329,7 +329,7 @@ class Worker:
 
         def child_main(channel: "Channel") -> None:
             self._parent = channel
-            serve_calls(channel, self._handlers, self._hooks, self.client)
+            serve_calls(channel, self._handlers, self._hooks)
 
         with closing(ForkServer(child_main)) as server:
             yield server

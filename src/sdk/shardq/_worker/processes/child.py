@@ -12,7 +12,6 @@ from contextlib import suppress
 from contextvars import copy_context
 
 from shardq import _tracing
-from shardq._client import Client
 from shardq._outcomes import describe
 from shardq._task import Task
 from shardq._wire.transports import finish
@@ -25,9 +24,7 @@ from shardq._worker.processes.fork_server import flush_output
 from shardq.v1 import task_pb2
 
 
-def serve_calls(
-    channel: Channel, handlers: Sequence[Handler], hooks: Hooks, client: Client
-) -> None:
+def serve_calls(channel: Channel, handlers: Sequence[Handler], hooks: Hooks) -> None:
     def send_progress(task: Task) -> None:
         channel.send("progress", task._message.lease_token, task.raw_progress)
 
