@@ -24,6 +24,7 @@ SCENARIOS = [
     features.metrics,
     tenants.tenants,
     *tenants.SCENARIOS,
+    tenants.tenant_baseline,
 ]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Default: race.")

@@ -13,7 +13,7 @@ import grpc
 
 from benchmarks import driving
 from benchmarks.driving import percentile, shardq_entry
-from benchmarks.scale import megabytes, store
+from benchmarks.scale import forgetful, megabytes, store
 from benchmarks.stage import cpu_seconds
 from shardq.v1.task_pb2 import NewTask
 from tests.support.stubs import Drain, seconds, settlement
@@ -47,7 +47,7 @@ def tenant_flood(stage, tasks=1_000_000, run=30_000):
         report("retried")
         api.fill("flooded", 10, prefix="restarted", tenant="few")
         _restart(cluster, *cluster.brokers)
-        report("due, after a restart,")
+        report("restarted")
 
         calm = _with_tenants(stage, cluster, "calm", 1)
         _compare("One tenant alone", shardq_entry(stage, cluster, queue="calm"), calm, run)
@@ -218,11 +218,8 @@ def tenant_count(stage, tenants=100_000, limited=False):
             )
 
 
-def tenant_cost(stage, tenants=1000, run=100_000, runs=1, baseline=""):
-    """Throughput against the same load without tenants.
-
-    `baseline` is a checkout from before tenants, against which queues without any are compared.
-    """
+def tenant_cost(stage, tenants=1000, run=100_000, runs=2):
+    """Throughput against the same load without tenants."""
     with stage.cluster(**SHAPE) as cluster:
         loose = {"per_tenant": {"max_leased": 100_000, "rate_limit": 100_000}}
         for queue, settings in ("plain", {}), ("shared", {}), ("limited", loose):
@@ -232,13 +229,18 @@ def tenant_cost(stage, tenants=1000, run=100_000, runs=1, baseline=""):
         for label, queue in ("", "shared"), (" and limits that do not bind", "limited"):
             entry = _with_tenants(stage, cluster, queue, tenants)
             _compare(f"With {tenants:,} tenants{label}", plain, entry, run, runs)
-        if baseline:
-            sources = ":".join(str(each) for each in Path(baseline, "src").resolve(True).iterdir())
-            with stage.cluster(**SHAPE, env={"PYTHONPATH": sources}) as old:
-                old.api.configure("plain", retention=seconds(0))
-                before = shardq_entry(stage, old, queue="plain")
-                driving.lifecycle(before, 5000)
-                _compare("Without tenants, against the baseline", before, plain, run, runs)
+
+
+def tenant_baseline(stage, checkout="", run=50_000, runs=5):
+    """Queues without tenants, against a checkout from before tenants. Both clusters are new."""
+    if not (checkout and Path(checkout, "src").is_dir()):
+        raise SystemExit("--checkout must name a checkout of shardq")
+    sources = ":".join(map(str, Path(checkout, "src").resolve().iterdir()))
+    with stage.cluster(**SHAPE, env={"PYTHONPATH": sources}) as old, stage.cluster(**SHAPE) as new:
+        entries = [forgetful(stage, cluster) for cluster in (old, new)]
+        for entry in entries:
+            driving.lifecycle(entry, 5000)
+        _compare("Against the checkout", *entries, run, runs)
 
 
 def _with_tenants(stage, cluster, queue, count):
