@@ -23,6 +23,9 @@ OUTPUTS = {
     "mailing": "Scheduled 1000 mails\nA second try added 0\nSent 1000 mails\n",
     "debounce": "Indexing handbook at revision 20\n",
     "poller": "The export was ready at look 4\n",
+    "order": "Order 81 was shipped from shelf 4 by bicycle, approved by ops\n"
+    "Refunded 1200 cents for order 82\nOrder 82 was refunded\n",
+    "thumbnails": "album.zip has 500 thumbnails, from 1.small.jpg to 500.small.jpg\n",
 }
 LEASE_SECONDS = 3
 

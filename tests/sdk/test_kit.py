@@ -20,10 +20,11 @@ def test_a_users_project_passes_its_tests(tmp_path):
     shutil.copy(APPS / "kit_cases.py", tmp_path)
     (tmp_path / "python_page.py").write_text("\n".join(blocks_of("python.md")))
     (tmp_path / "workers_page.py").write_text("\n".join(blocks_of("workers.md")))
+    (tmp_path / "workflows_page.py").write_text("\n".join(blocks_of("workflows.md")))
     for block in blocks_of("python.md") + blocks_of("testing.md"):
         if named := re.match(r"# (\w+\.py)\n", block):
             (tmp_path / named[1]).write_text(block)
     files = ["test_shop.py", "kit_cases.py"]
     command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'tmp'}", *files]
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=280)
-    assert ran.returncode == 0 and "14 passed" in ran.stdout, ran.stdout + ran.stderr
+    assert ran.returncode == 0 and "15 passed" in ran.stdout, ran.stdout + ran.stderr

@@ -20,7 +20,7 @@ _SECTIONS = {
         "produce": "enqueue publish call",
         "task": "get await reschedule cancel signal tasks",
     },
-    "Workflows": {"schedule": "schedules schedule", "chain": "chains chain"},
+    "Workflows": {"schedule": "schedules schedule", "chain": "chains chain", "steps": "steps"},
     "Manage": {
         "queue": "queues queue",
         "tenant": "tenants tenant",

@@ -158,3 +158,17 @@ def used_elsewhere(monkeypatch):
 def test_a_client_that_was_used_before_the_kit_finds_it(used_elsewhere, shardq_kit):
     used_elsewhere.enqueue("pay")
     assert len(shardq_kit.enqueued("pay")) == 1
+
+
+def test_the_workflows_page_runs_through_days_of_timers(shardq_kit):
+    from workflows_page import handle, order, worker
+
+    unapproved = order.enqueue(82)
+    shardq_kit.run(worker, advance=timedelta(minutes=90))
+    assert handle.result() == "shipped"
+    assert unapproved.get().flow.waiting_for == "signal 'approval'"
+    ran = shardq_kit.run(worker, advance=timedelta(days=2))
+    assert [(task.queue, task.result) for task in ran][1:] == [
+        ("refund", None),
+        ("order", "refunded"),
+    ]

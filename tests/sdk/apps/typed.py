@@ -55,3 +55,31 @@ async def use() -> None:
     print(send.enqueue("a").result().subtotal)  # wrong
     bare.enqueue("yes")  # wrong
     worker.task("q", executor="fibre")  # wrong
+
+
+@worker.workflow("order", max_attempts=3)
+async def order(flow: shardq.Flow, number: int) -> str:
+    assert_type(await flow.run(send, "a", copies=2), Receipt)
+    assert_type(await flow.run(count.options(max_attempts=3), "a"), int)
+    assert_type(await flow.run(inner), bool)
+    assert_type(await flow.map(send, ["a"]), list[Receipt])
+    assert_type(await flow.all(flow.run(count, "a"), flow.run(bare, True)), tuple[int, str])
+    assert_type(await flow.all(*[flow.run(count, each) for each in "ab"]), tuple[int, ...])
+    assert_type(await flow.any(flow.run(count, "a"), flow.sleep(5)), int | None)
+    assert_type(await flow.signal("paid", timeout=5, data_type=Receipt), Receipt)
+    assert_type(await flow.once(lambda: 1.5), float)
+    assert_type(await flow.once(bare_async), float)
+    assert_type(order.options(key="k").enqueue(81).result(), str)
+    await flow.run("queue", {"any": "payload"}, key="k")
+
+    await flow.run(send, 1)  # wrong
+    await flow.run(order)  # wrong
+    await flow.map(count, [1])  # wrong
+    await flow.all(count("a"))  # wrong
+    order.enqueue("81")  # wrong
+    return flow.run(bare, True)  # wrong
+
+
+@worker.workflow
+async def inner(flow: shardq.Flow) -> bool:
+    return True

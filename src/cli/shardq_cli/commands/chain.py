@@ -2,12 +2,13 @@
 
 import io
 import secrets
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
 import click
 
-from shardq._command.exits import Failure
+from shardq._command.exits import Exit, Failure
 from shardq.v1 import chain_service_pb2 as api
 from shardq.v1.task_pb2 import TASK_STATE_DONE
 from shardq_cli import options
@@ -15,26 +16,33 @@ from shardq_cli.reading.lines import read_lines
 from shardq_cli.reading.task_lines import step_from_fields
 from shardq_cli.session import Session, client_command
 from shardq_cli.showing.json_output import print_json
-from shardq_cli.showing.text import print_fields, print_table, say, shortened, suggestion
+from shardq_cli.showing.text import counted, print_fields, print_table, say, shortened, suggestion
 from shardq_cli.showing.values import fields_of, word
 from shardq_cluster.values.error_text import main_line
 from shardq_cluster.values.typed_times import rough_span
 
 _MOST_STEPS = 100
+_UNENDED = (api.CHAIN_STATE_WAITING, api.CHAIN_STATE_RUNNING)
 
 chain_name = options.together(
     click.argument("id"), click.option("--resource", help="The chain's resource, if it has one.")
 )
 
 
-@client_command()
-@click.option(
-    "--state",
-    type=options.one_of(api.ChainState.DESCRIPTOR),
-    help="One of waiting, running, done, failed, aborted.",
+chain_filter = options.together(
+    click.option(
+        "--state",
+        type=options.one_of(api.ChainState.DESCRIPTOR),
+        help="One of waiting, running, done, failed, aborted.",
+    ),
+    click.option("--resource", help="Chains on this resource."),
+    click.option("--id-prefix", help="Ids that start with this."),
+    click.option("--tenant", type=options.TEXT, help="Chains of this tenant."),
 )
-@click.option("--resource", help="Chains on this resource.")
-@click.option("--id-prefix", help="Ids that start with this.")
+
+
+@client_command()
+@chain_filter
 @options.limit
 def chains(session: Session, limit: int | None, **wanted: Any) -> None:
     """List chains, newest first."""
@@ -54,7 +62,7 @@ def _row(found: api.Chain) -> dict[str, str]:
 
 @click.group()
 def chain() -> None:
-    """Start, show, await, retry or abort a chain."""
+    """Start, show, await, retry, abort or delete a chain."""
 
 
 @client_command(parent=chain)
@@ -138,6 +146,71 @@ def abort(session: Session, **name: Any) -> None:
     _confirm(session, found)
     if found.state == api.CHAIN_STATE_DONE:
         raise Failure("It was too late to abort it.")
+
+
+@client_command(parent=chain)
+@click.argument("id", type=options.TEXT, required=False)
+@chain_filter
+@click.option("--all", is_flag=True, help="Required if there is neither an ID nor a filter.")
+@click.option("--abort", is_flag=True, help="First abort those that wait or run.")
+@click.option("--dry-run", is_flag=True, help="Only count the matches.")
+def delete(
+    session: Session, id: str | None, all: bool, abort: bool, dry_run: bool, **wanted: Any
+) -> None:
+    """Erase a chain, or all that match a filter, with their steps' tasks.
+
+    Exits with 1 if any has not ended, and so is kept. It is safe to repeat.
+
+    \b
+    shardq chain delete order-7 --resource server-3
+    shardq chain delete --tenant acme --abort
+    """
+    matched = deleted = kept = 0
+    for each in _selected(session, id, all, options.given(wanted)):
+        matched += 1
+        if each.state in _UNENDED and not abort:
+            kept += 1
+        elif not dry_run:
+            deleted += _erase(session, each)
+    session.confirm(
+        {"matched": matched, "deleted": deleted, "kept": kept},
+        f"Would delete {counted(matched - kept, 'chain')}."
+        if dry_run
+        else f"Deleted {counted(deleted, 'chain')}.",
+    )
+    if kept and not dry_run:
+        raise Failure(
+            f"Kept {counted(kept, 'chain')} that had not ended; --abort erases those too."
+        )
+
+
+def _selected(
+    session: Session, id: str | None, all: bool, wanted: dict[str, Any]
+) -> Iterable[api.Chain]:
+    if id:
+        if all or wanted.keys() - {"resource"}:
+            raise click.UsageError("Give an ID or a filter, not both.")
+        return [session.ask(api.GetChainRequest(id=id, **wanted)).chain]
+    # An unset shell variable must not widen what is erased.
+    if "" in wanted.values():
+        raise click.UsageError("A filter is empty; leave it out to match every chain.")
+    if not (wanted or all):
+        raise click.UsageError("Give an ID or a filter, or say --all for every chain there is.")
+    pages = session.pages(api.ListChainsRequest(filter=api.ChainFilter(**wanted)))
+    return (each for page in pages for each in page.chains)
+
+
+def _erase(session: Session, found: api.Chain) -> bool:
+    """False if it has gone meanwhile."""
+    try:
+        if found.state in _UNENDED:
+            session.ask(api.AbortChainRequest(id=found.id, resource=found.resource))
+        session.ask(api.DeleteChainRequest(id=found.id, resource=found.resource))
+    except Failure as failure:
+        if failure.exit_code != Exit.NOT_FOUND:
+            raise
+        return False
+    return True
 
 
 def _confirm(session: Session, found: api.Chain) -> None:

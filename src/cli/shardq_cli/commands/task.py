@@ -14,7 +14,7 @@ from shardq.v1.admin_service_pb2 import ListTasksRequest, TaskFilter
 from shardq.v1.task_pb2 import TASK_STATE_DONE, Task
 from shardq_cli import options
 from shardq_cli.session import Session, client_command
-from shardq_cli.showing.text import shortened
+from shardq_cli.showing.text import note, shortened
 from shardq_cli.showing.values import word
 from shardq_cluster.values.error_text import main_line
 
@@ -22,7 +22,7 @@ _MOST_GROUPS_NAMED = 3
 
 
 @contextmanager
-def _hinting_at_groups(session: Session, name: dict[str, Any]) -> Iterator[None]:
+def hinting_at_groups(session: Session, name: dict[str, Any]) -> Iterator[None]:
     """A task that is not found may only have been named without its group."""
     try:
         yield
@@ -47,7 +47,7 @@ def _hinting_at_groups(session: Session, name: dict[str, Any]) -> Iterator[None]
 @options.task_name
 def get(session: Session, **name: Any) -> None:
     """Show a task, with its payload and result."""
-    with _hinting_at_groups(session, name):
+    with hinting_at_groups(session, name):
         session.show(session.ask(service.GetTaskRequest(**name)).task)
 
 
@@ -60,7 +60,7 @@ def await_task(session: Session, timeout: timedelta | None, **name: Any) -> None
     Exits with 0 if it is done, 1 if it is dead or cancelled, and 5 on a timeout.
     """
     request = service.AwaitRequest(**name)
-    with _hinting_at_groups(session, name):
+    with hinting_at_groups(session, name):
         task = session.wait(
             request, timeout, f"{request.key} in {request.queue} is unfinished"
         ).task
@@ -76,7 +76,7 @@ def reschedule(session: Session, **fields: Any) -> None:
 
     With neither --delay nor --at, it is due now.
     """
-    with _hinting_at_groups(session, fields):
+    with hinting_at_groups(session, fields):
         task = session.ask(service.RescheduleRequest(**options.given(fields))).task
     session.confirm(task, f"{task.key} in {task.queue} is due {word(task, 'due_time')}.")
 
@@ -88,7 +88,7 @@ def cancel(session: Session, **name: Any) -> None:
 
     Exits with 1 if it is too late, because the task is done.
     """
-    with _hinting_at_groups(session, name):
+    with hinting_at_groups(session, name):
         task = session.ask(service.CancelRequest(**name)).task
     if task.state == TASK_STATE_DONE:
         session.confirm(task, "")
@@ -100,15 +100,19 @@ def cancel(session: Session, **name: Any) -> None:
 @options.task_name
 @options.payload
 @click.option("--error", help="Tell it that what it waits for has failed, and why.")
+@click.option("--name", type=options.TEXT, help="For a workflow: the signal that it waits for.")
 def signal(session: Session, **fields: Any) -> None:
     """Wake a parked task, and hand it the payload.
 
-    A task that has not parked yet keeps the signal until it does.
+    A task that has not parked yet keeps the signal until it does. A workflow takes only signals
+    with a --name, in the order in which they came.
     """
     fields = options.given(fields)
-    with _hinting_at_groups(session, fields):
+    with hinting_at_groups(session, fields):
         task = session.ask(service.SignalRequest(data=fields.pop("payload", b""), **fields)).task
     session.confirm(task, f"Signalled {task.key} in {task.queue}; it is {word(task, 'state')}.")
+    if task.HasField("flow") and "name" not in fields:
+        note("It is a workflow, and flow.signal takes only signals with a --name.")
 
 
 @client_command()
@@ -132,6 +136,7 @@ def _row(task: Task) -> dict[str, str]:
     return row | {
         "due": "" if task.HasField("finish_time") else word(task, "due_time"),
         "finished": word(task, "finish_time"),
+        "waits for": "" if task.HasField("finish_time") else shortened(task.flow.waiting_for),
         "error": shortened(reason(task)),
         "payload": shortened(word(task, "payload")),
         "result": shortened(word(task, "result")),

@@ -9,10 +9,14 @@ from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from shardq._messages import is_repeated
-from shardq.v1.task_pb2 import Attempt
+from shardq.v1.task_pb2 import Attempt, Flow
 from shardq_cli.enums import short_names
 from shardq_cluster.values.error_text import main_line
 from shardq_cluster.values.typed_times import exact_span, rough_span
+
+_FOR_WORKERS: dict[type, tuple[str, ...]] = {
+    Flow: ("revision", "events", "recent", "recent_after", "rerun_after", "rerun_until")
+}
 
 
 def instant(time: Timestamp) -> str:
@@ -72,7 +76,10 @@ def fields_of(message: Message, *left_out: str) -> Iterator[tuple[str, str]]:
             continue
         value = getattr(message, name)
         if isinstance(value, Message) and not isinstance(value, Timestamp | Duration):
-            nested = [(f"{name}.{inner}", text) for inner, text in fields_of(value)]
+            nested = [
+                (f"{name}.{inner}", text)
+                for inner, text in fields_of(value, *_FOR_WORKERS.get(type(value), ()))
+            ]
             yield from nested or [(name, "yes")]
         else:
             yield name, word(message, name)

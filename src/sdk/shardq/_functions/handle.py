@@ -67,6 +67,12 @@ class TaskHandle(Generic[R]):
             self.queue, self.key, group=self.group, delay=delay, due_time=due_time
         )
 
+    def signal(self, data: object = None, *, name: str = "", error: str = "") -> Task:
+        """As `Client.signal`: with a `name` for a workflow, and without for a parked task."""
+        return self._client.signal(
+            self.queue, self.key, data, group=self.group, name=name, error=error
+        )
+
     async def result_async(self, timeout: Span | None = None) -> R:
         client = async_twin(self._client)
         ended = await client.wait(self.queue, self.key, group=self.group, timeout=timeout)
@@ -83,6 +89,11 @@ class TaskHandle(Generic[R]):
     ) -> Task:
         return await async_twin(self._client).reschedule(
             self.queue, self.key, group=self.group, delay=delay, due_time=due_time
+        )
+
+    async def signal_async(self, data: object = None, *, name: str = "", error: str = "") -> Task:
+        return await async_twin(self._client).signal(
+            self.queue, self.key, data, group=self.group, name=name, error=error
         )
 
     def _result_of(self, ended: Task) -> R:

@@ -221,12 +221,14 @@ class Flow:
             replay.abort(error)
 
     async def _call_alone(self, function: Callable[[], Any]) -> Any:
-        replay, position = self._replay, self._replay.position
-        value = function()
-        if inspect.isawaitable(value) and not isinstance(value, Pending):
-            value = await OnLoop(value)
-        if replay.position != position or isinstance(value, Pending):
-            raise WorkflowError("the function of flow.once must not use the flow")
+        replay = self._replay
+        replay.in_once = True
+        try:
+            value = function()
+            if inspect.isawaitable(value):
+                value = await OnLoop(value)
+        finally:
+            replay.in_once = False
         return value
 
     def _timer(self, what: str, until: Span | datetime) -> Step[None]:

@@ -24,7 +24,16 @@ class Unsent(NamedTuple):
 
 
 class Replay:
-    __slots__ = ("_rerun", "fault", "is_over", "position", "record", "signals_taken", "unsent")
+    __slots__ = (
+        "_rerun",
+        "fault",
+        "in_once",
+        "is_over",
+        "position",
+        "record",
+        "signals_taken",
+        "unsent",
+    )
 
     def __init__(self, record: Record, flow: api.Flow) -> None:
         self.record = record
@@ -33,6 +42,7 @@ class Replay:
         self.signals_taken: Counter[str] = Counter()
         # From here on the function starts nothing and learns nothing, whatever it catches.
         self.is_over = False
+        self.in_once = False
         self.fault: BaseException | None = None
         self._rerun = range(flow.rerun_after + 1, flow.rerun_until + 1)
 
@@ -40,6 +50,8 @@ class Replay:
         """Takes the next position, and returns what the record has there."""
         if self.is_over:
             raise Unwind
+        if self.in_once:
+            raise WorkflowError("the function of flow.once must not use the flow")
         self.position += 1
         entry = self.record.steps.get(self.position)
         if entry and entry.what != what:

@@ -4,10 +4,12 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from shardq._client import Client
-from shardq.errors import Unavailable
+from shardq.errors import NotFound, Unavailable
+from shardq.testing._clock import Clock
 
 _ANY_PORT = "127.0.0.1:0"
 _PATIENCE_SECONDS = 60
@@ -29,7 +31,6 @@ class Server:
         self._target = _ANY_PORT
 
     def start(self) -> str:
-        """A restart keeps the address, which module-level clients have already read."""
         if self._process:
             return self._target
         folder = self._new_folder()
@@ -57,11 +58,15 @@ class Server:
             process.communicate(timeout=_PATIENCE_SECONDS)
 
     def empty(self, client: Client) -> None:
-        # Chains cannot be deleted, so the next test gets a new cluster.
-        if list(client.list_chains()):
-            self.stop()
-            return
         for schedule in list(client.list_schedules()):
             client.delete_schedule(schedule.name)
+        # Newest first, so that no abort starts a chain that waited for the resource.
+        for chain in list(client.list_chains()):
+            with suppress(NotFound):
+                if chain.state in ("waiting", "running"):
+                    client.abort_chain(chain.id, resource=chain.resource)
+                client.delete_chain(chain.id, resource=chain.resource)
+        # A step or a follow-up that is still on its way would bring its queue back.
+        Clock(client).settle()
         for queue in list(client.list_queues()):
             client.wait_operation(client.delete_queue(queue.name).id, timeout=_PATIENCE_SECONDS)

@@ -1,0 +1,78 @@
+"""The command that shows a workflow's record."""
+
+from typing import Any
+
+import click
+
+from shardq._command.exits import Exit, Failure
+from shardq._workflows.views import in_order
+from shardq.v1.task_pb2 import FlowStep, TaskState
+from shardq.v1.task_service_pb2 import GetTaskRequest, ListStepsRequest
+from shardq_cli import options
+from shardq_cli.commands.task import hinting_at_groups, reason
+from shardq_cli.session import Session, client_command
+from shardq_cli.showing.text import say, shortened, suggestion
+from shardq_cli.showing.values import word
+from shardq_cluster.values.error_text import main_line
+
+
+@client_command()
+@options.task_name
+@click.option(
+    "--state",
+    type=options.one_of(TaskState.DESCRIPTOR),
+    help="One of pending, done, dead, cancelled.",
+)
+@click.option("--step", metavar="NAME", help="Show this step in full, with its result or error.")
+@click.option("--results", is_flag=True, help="Include results.")
+@options.limit
+def steps(
+    session: Session,
+    state: int | None,
+    step: str | None,
+    results: bool,
+    limit: int | None,
+    **name: Any,
+) -> None:
+    """Show what a workflow waits for, and its steps and signals.
+
+    \b
+    shardq steps order order-81 --state dead
+    """
+    with hinting_at_groups(session, name):
+        task = session.ask(GetTaskRequest(**name)).task
+    pages = session.pages(ListStepsRequest(include_results=results, **name))
+    found = in_order(each for page in pages for each in page.steps)
+    if step is not None:
+        session.show(_in_full(session, name, step, found))
+        return
+    if not session.json:
+        standing = f"{task.key} in {task.queue} is {word(task, 'state')}"
+        if task.flow.waiting_for and not task.HasField("finish_time"):
+            say(f"{standing}, and waits for {task.flow.waiting_for}.")
+        else:
+            say(f"{standing}. Its last error: {reason(task)}" if reason(task) else f"{standing}.")
+    session.show_all((each for each in found if state in (None, each.state)), _row, "steps", limit)
+
+
+def _in_full(session: Session, name: dict[str, Any], step: str, found: list[FlowStep]) -> FlowStep:
+    """Of several signals with one name, the latest."""
+    revisions = {each.name: each.revision for each in found}
+    if step in revisions:
+        request = ListStepsRequest(after_revision=revisions[step] - 1, include_results=True, **name)
+        for page in session.pages(request):
+            for each in page.steps:
+                if each.name == step:
+                    shown: FlowStep = each
+                    return shown
+    raise Failure(f"It has no step {step!r}.{suggestion(step, revisions)}", Exit.NOT_FOUND)
+
+
+def _row(step: FlowStep) -> dict[str, str]:
+    return {
+        "step": step.name,
+        **{name: word(step, name) for name in ("kind", "state", "queue", "group", "key")},
+        "end": word(step, "finish_time"),
+        "result": shortened(word(step, "result"), 30),
+        "error": shortened(main_line(step.error)),
+    }
