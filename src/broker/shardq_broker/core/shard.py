@@ -191,6 +191,11 @@ class Shard:
                 self.work.overrides.pop(settings_name(settings), None)
                 self.work.void_overrides.add(settings_name(settings))
 
+    def is_restored_from_dump(self) -> bool:
+        """Until peers have confirmed our slots. A new timeline alone may be only a failover."""
+        before = self.verified_storage_id
+        return bool(before) and before >> TIMELINE_BITS != self.storage_id >> TIMELINE_BITS
+
     def new_id(self, identity: bytes) -> int:
         self.last_serial += 1
         return self.last_serial << SLOT_BITS | identity[0] << 8 | identity[1]

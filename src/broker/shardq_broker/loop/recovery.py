@@ -37,6 +37,9 @@ async def recover(shard: Shard, connection: Connection, entries: list[bytes], cl
     shard.unverified_from = last.unverified_from or shard.first_serial_of_term
     shard.storage_id = await reads.storage_id(connection)
     shard.verified_storage_id = last.verified_storage_id if entries else shard.storage_id
+    if shard.is_restored_from_dump():
+        # It serves no slot that is in doubt, so none of the backup's rows is to be handed over.
+        shard.unverified_from = shard.first_serial_of_term
     dropped = await reopen_leases(shard, connection, replayed.leases, last.now)
     for queue in shard.queues.values():
         if queue.has_tenants:

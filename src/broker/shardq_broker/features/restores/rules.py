@@ -18,7 +18,7 @@ from shardq_broker.core.rows import (
     first_serial_at,
 )
 from shardq_broker.core.runs import make_pending
-from shardq_broker.core.shard import TIMELINE_BITS, Shard
+from shardq_broker.core.shard import Shard
 from shardq_broker.core.slots import SlotTable
 from shardq_cluster.config.placement import wanted_owners
 from shardq_cluster.v1.link_pb2 import Status, StrayRow
@@ -36,11 +36,11 @@ def contested(table: SlotTable, peers: Sequence[Status]) -> set[int]:
 
 def suspected(shard: Shard, weights: Mapping[str, float], away: set[str]) -> set[int]:
     """Our slots that a shard that is away may own, if this is another database than before."""
-    before, table = shard.verified_storage_id, shard.slots
-    if not away or shard.storage_id == before:
+    table = shard.slots
+    if not away or shard.storage_id == shard.verified_storage_id:
         return set()
     ours = {slot.number for slot in table.slots if slot.owner == table.shard}
-    if before and before >> TIMELINE_BITS != shard.storage_id >> TIMELINE_BITS:
+    if shard.is_restored_from_dump():
         return ours
     # A failover looks like a restore from the WAL, and must not wait for other shards. So only
     # the slots that the weights want there are in doubt.
