@@ -52,18 +52,18 @@ def with_dbos(stage):
             yield entry
 
 
-def seconds_for(entry, command, count):
-    with Role(entry, command, count) as producer:
+def seconds_for(entry, *command):
+    with Role(entry, *command) as producer:
         return producer.wait_for("seconds")
 
 
-def race(stage, command, counts, runs, unit):
+def race(stage, command, counts, runs, unit, *arguments):
     """Each has one worker process and one producer process, and they take turns."""
     rates = {"shardq": [], "DBOS": []}
     with with_shardq(stage) as (_, ours, _), with_dbos(stage) as theirs:
         for _ in range(runs):
             for name, entry, count in zip(rates, (ours, theirs), counts, strict=True):
-                rates[name].append(count / seconds_for(entry, command, count))
+                rates[name].append(count / seconds_for(entry, command, count, *arguments))
                 print(f"{name}: {rates[name][-1]:,.0f} {unit} a second, of {count:,}")
     print(f"ratio of the medians: {median(rates['shardq']) / median(rates['DBOS']):.1f}")
 
@@ -71,11 +71,12 @@ def race(stage, command, counts, runs, unit):
 @main.command()
 @size_option("--count", 1500, "Workflows for shardq.")
 @size_option("--peer-count", 600, "Workflows for DBOS.")
+@size_option("--threads", 16, "The producer's threads. Each enqueues one workflow at a time.")
 @runs_option
 @click.pass_obj
-def three_steps(stage, count, peer_count, runs):
-    """Workflows of three steps, enqueued one by one, until the last is done."""
-    race(stage, "three_steps", (count, peer_count), runs, "workflows")
+def three_steps(stage, count, peer_count, threads, runs):
+    """Workflows of three steps, from the first enqueue until the last is done."""
+    race(stage, "three_steps", (count, peer_count), runs, "workflows", threads)
 
 
 @main.command()

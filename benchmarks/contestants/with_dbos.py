@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from dbos import DBOS, DBOSClient
 
@@ -45,10 +46,11 @@ def start(client, name, argument):
     return client.enqueue({"queue_name": "bench", "workflow_name": name}, argument)
 
 
-def three_steps(count):
+def three_steps(count, threads):
     client = DBOSClient(system_database_url=URL)
     began = time.monotonic()
-    handles = [start(client, "three", number) for number in range(count)]
+    with ThreadPoolExecutor(threads) as pool:
+        handles = list(pool.map(lambda number: start(client, "three", number), range(count)))
     while client.list_workflows(status=["ENQUEUED", "PENDING"], limit=1):
         time.sleep(POLL_SECONDS)
     seconds = time.monotonic() - began

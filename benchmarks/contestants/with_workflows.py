@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import shardq
 
@@ -42,10 +43,11 @@ def work():
     worker.run()
 
 
-def three_steps(count):
+def three_steps(count, threads):
     with shardq.Client(TARGET) as client:
         began = time.monotonic()
-        handles = [three.enqueue(number) for number in range(count)]
+        with ThreadPoolExecutor(threads) as pool:
+            handles = list(pool.map(three.enqueue, range(count)))
         while (stats := client.get_queue("three").stats).pending + stats.leased + stats.parked:
             time.sleep(0.05)
         seconds = time.monotonic() - began
