@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from shardq.limits import LEVEL
 from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.link.topology import Topology
 from shardq_cluster.process.tasks import Tasks
@@ -41,7 +42,7 @@ def test_nothing_is_served_in_plain_text(secured):
 @contextmanager
 def link(secured, identity, secret):
     """The frames that the broker sends to such a caller."""
-    hello = Hello(cluster_name=secured.name, secret=secret)
+    hello = Hello(cluster_name=secured.name, secret=secret, level=LEVEL)
     first = ConnectRequest(hello=hello).SerializeToString()
 
     def frames(connection):

@@ -7,7 +7,6 @@ slot together, and a group within it. A lease token is an identity followed by a
 from collections.abc import Iterable
 from functools import cache
 from itertools import product
-from string import ascii_letters, digits
 from zlib import crc32
 
 SLOT_COUNT = 4096
@@ -55,12 +54,17 @@ def group_length_of(identity: bytes) -> int:
 
 
 def key_in_slot(prefix: str, slot: int) -> str:
-    """The prefix with three more characters, chosen so that the key falls into this slot."""
-    return prefix + _suffixes()[(crc32(f"{prefix}000".encode()) ^ slot) % SLOT_COUNT]
+    """The prefix with four more characters, chosen so that the key falls into this slot."""
+    return prefix + _suffixes()[(crc32(f"{prefix}0000".encode()) ^ slot) % SLOT_COUNT]
 
 
 @cache
 def _suffixes() -> dict[int, str]:
     """CRC-32 is linear: what a suffix changes in it does not depend on what comes before."""
-    suffixes = map("".join, product(ascii_letters + digits, repeat=3))
-    return {(crc32(each.encode()) ^ crc32(b"000")) % SLOT_COUNT: each for each in suffixes}
+    found: dict[int, str] = {}
+    # These characters differ in their low four bits alone, so few tries reach every slot.
+    for suffix in map("".join, product("0123456789jklmno", repeat=4)):
+        found.setdefault((crc32(suffix.encode()) ^ crc32(b"0000")) % SLOT_COUNT, suffix)
+        if len(found) == SLOT_COUNT:
+            break
+    return found

@@ -21,6 +21,7 @@ from shardq_cluster.errors import ApiError
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.security.keyring import Keyring
 from shardq_cluster.security.principal import ANYONE, EVERY_QUEUE, Need, Principal, caller
+from shardq_cluster.values.time_fields import check_times
 from shardq_router.access.audit import audit, is_admin_action
 from shardq_router.access.enforcement import check_record, check_request, check_stored, visible_page
 from shardq_router.access.rules import RULES, WHOLE_CLUSTER, Rule
@@ -114,7 +115,7 @@ class Api:
         response: Message | bytes = b""
         try:
             weight = self.load.admit(size, draining=rpc.method.name == "Settle")
-            self._check_level(request)
+            self._check_fields(request)
             if principal is ANYONE:
                 response = await self._run(principal, rpc, request, [])
             else:
@@ -136,10 +137,12 @@ class Api:
         began, code = time.monotonic(), StatusCode.OK
         requests = [] if request is None else [request]
         try:
+            if request is not None:
+                self._check_fields(request)
             needs = [] if request is None else check_request(principal, rpc.rule, request)
             async with self._open_calls.hold(principal, needs) as call:
                 await rpc.handler(
-                    *requests, _CheckedStream(stream, rpc.rule, call, self._check_level)
+                    *requests, _CheckedStream(stream, rpc.rule, call, self._check_fields)
                 )
         except BaseException as error:
             code = _code_of(error)
@@ -150,7 +153,8 @@ class Api:
     def close(self) -> None:
         self._open_calls.close()
 
-    def _check_level(self, request: Message) -> None:
+    def _check_fields(self, request: Message) -> None:
+        check_times(request)
         if self._shards.topology.level < LEVEL:
             self._shards.require_level(level_of(request), "a field of this request")
 
@@ -196,9 +200,9 @@ class _CheckedStream:
         stream: Stream[Any],
         rule: Rule,
         call: OpenCall,
-        check_level: Callable[[Message], None],
+        check_fields: Callable[[Message], None],
     ) -> None:
-        self._check_level = check_level
+        self._check_fields = check_fields
         self._stream = stream
         self._rule = rule
         self._call = call
@@ -208,7 +212,7 @@ class _CheckedStream:
         if request is not None and call.principal is not ANYONE:
             call.needs = check_request(call.principal, self._rule, request)
         if request is not None:
-            self._check_level(request)
+            self._check_fields(request)
         return request
 
     async def write(self, response: Message | bytes) -> None:

@@ -11,7 +11,6 @@ from google.protobuf.message import DecodeError, Message
 
 from shardq._messages import is_repeated
 from shardq_cluster.errors import Invalid
-from shardq_cluster.values.time_fields import check_times
 
 M = TypeVar("M", bound=Message)
 
@@ -44,7 +43,6 @@ def decode(kind: type[M], data: bytes) -> M:
     if conditions and conditions.ByteSize() != size:
         # Ignoring a newer client's condition would select more than it meant.
         raise Invalid("the filter has a field that this version of shardq does not know")
-    check_times(request)
     return request
 
 

@@ -155,10 +155,10 @@ def _check_spawn(spawn: api.Spawn) -> None:
     names = set()
     for index, step in enumerate(spawn.steps):
         try:
+            _check_step(step)
             if not step.name or step.name in names:
                 raise Invalid("name is required, and must differ from the other steps'")
             names.add(step.name)
-            _check_step(step)
         except Invalid as invalid:
             raise Invalid(f"steps[{index}]: {invalid}") from None
 

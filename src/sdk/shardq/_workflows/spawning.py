@@ -12,7 +12,7 @@ from shardq.limits import MAX_FLOW_STEPS
 from shardq.v1 import task_pb2 as api
 
 # More at once would keep the shard's other queues waiting.
-_STEPS_AT_ONCE = 250
+_STEPS_AT_ONCE = 125
 _BYTES_AT_ONCE = 1 << 20
 
 
