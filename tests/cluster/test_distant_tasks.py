@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from shardq_cluster.format.times import SECOND, duration, timestamp, wall_clock
 from tests.support.stubs import seconds
 
@@ -30,6 +32,7 @@ def test_long_delays_read_back_exactly(api, queue):
     assert api.pull(queue) == []
 
 
+@pytest.mark.slow
 def test_tasks_due_next_year_hold_nothing_up_and_grow_no_process(breakable, queue):
     api = breakable.api
     distant = {"due_time": {"seconds": int(time.time()) + YEAR}, "payload": b"x" * 256}

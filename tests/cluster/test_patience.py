@@ -23,6 +23,7 @@ def await_through(monkeypatch, replies):
         return reply
 
     topology = SimpleNamespace(owners=["a"], leaders={}, changed=lambda _: asyncio.sleep(0))
+    topology.outage_of = lambda _: ""
     client = shard_client.ShardClient(topology)
     client.ask = ask
     request = Request(subjects=[b"\0\0"], wait={})

@@ -42,6 +42,7 @@ def test_the_quickstart_runs_and_ctrl_c_stops_everything(tmp_path):
     assert folder.stat().st_mode & 0o777 == 0o700
 
 
+@pytest.mark.slow
 def test_tasks_outlive_sigkill_and_changes_in_the_number_of_shards(tmp_path):
     with Dev("--json", "--shards=1", cwd=tmp_path) as dev:
         keys = dev.ready().api.fill("kept", 50)

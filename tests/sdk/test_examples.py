@@ -66,6 +66,7 @@ def doomed(tmp_path_factory):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.slow
 def test_200_orders_finish_in_order_through_an_outage_of_everything(doomed, spawn, monkeypatch):
     cluster, postgres = doomed
     monkeypatch.setenv("SHARDQ_TARGET", cluster.target)

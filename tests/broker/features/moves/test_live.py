@@ -6,6 +6,7 @@ from tests.support.stubs import TIMEOUT, seconds
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_growing_and_shrinking_under_load_loses_nothing(make_cluster):
     cluster = journey.start_with_an_old_router(make_cluster(start=False))
     api = cluster.api

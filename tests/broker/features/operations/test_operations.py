@@ -1,5 +1,7 @@
 """Bulk actions by filter, and deleting a queue."""
 
+import pytest
+
 from shardq.v1 import admin_service_pb2 as admin
 from shardq.v1 import task_pb2 as pb
 from tests.support.stubs import Drain, fails_with, seconds, settlement
@@ -109,6 +111,7 @@ def test_a_deleted_queue_starts_afresh(api, queue):
     assert [task.key for task in api.pull(queue, 100)] == ["k1"]
 
 
+@pytest.mark.slow
 def test_an_operation_outlives_restarts_and_moves(make_cluster, queue):
     cluster = make_cluster(shards=2)
     api = cluster.api
