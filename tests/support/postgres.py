@@ -99,7 +99,14 @@ class ReplicatedPostgres:
     def promote(self):
         """Make the replica writable, with no replica of its own. The primary is left as it is."""
         _set_synchronous_standbys(self.replica, "")
-        assert query(self.replica, "SELECT pg_promote()") == [(True,)]
+
+        def is_promoted():
+            # Replaying the last of the WAL may cancel the statement that waits for the promotion.
+            with suppress(psycopg.OperationalError):
+                statement = "SELECT CASE WHEN pg_is_in_recovery() THEN pg_promote() ELSE true END"
+                return query(self.replica, statement) == [(True,)]
+
+        eventually(is_promoted, 60)
 
     def fail_over(self):
         kill(self.primary)
