@@ -33,15 +33,14 @@ def test_every_child_of_a_busy_parent_enqueues(cluster, queue, monkeypatch, fork
     check_forks(queue, forks)
 
 
-@pytest.mark.slow
-def test_every_child_of_a_busy_parent_enqueues_over_tls(secured, ours, monkeypatch):
-    """Fewer forks than without TLS, since each child makes a handshake."""
+@pytest.mark.parametrize("forks", [MANY])
+def test_every_child_of_a_busy_parent_enqueues_over_tls(secured, ours, monkeypatch, forks):
     certificate, key = secured.client_identity
     settings = {"TARGET": secured.target, "TOKEN": secured.tokens["root"], "TLS_KEY": key}
     settings |= {"TLS_CA": secured.nodes_ca.certificate, "TLS_CERT": certificate}
     for name, value in settings.items():
         monkeypatch.setenv(f"SHARDQ_{name}", str(value))
-    check_forks(ours, 100)
+    check_forks(ours, forks)
 
 
 def test_a_handler_starts_processes_in_silence(spawn, cluster, client, queue):
