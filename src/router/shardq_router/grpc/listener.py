@@ -48,12 +48,21 @@ def listen(server: grpc.aio.Server, address: str, config: ConfigWatcher) -> int:
 
 def _renewing_credentials(config: ConfigWatcher) -> grpc.ServerCredentials:
     """Each handshake gets the certificate that is in force."""
+    given = config.credentials.tls
 
     def current() -> grpc.ServerCertificateConfiguration:
-        tls = config.credentials.tls
-        assert tls
-        pair = tls.key, tls.certificate
-        return grpc.ssl_server_certificate_configuration([pair], tls.client_ca)
+        assert given
+        pair = given.key, given.certificate
+        return grpc.ssl_server_certificate_configuration([pair], given.client_ca)
+
+    def if_renewed() -> grpc.ServerCertificateConfiguration | None:
+        # gRPC frees its TLS state when it gets a configuration, though another handshake may be
+        # using it. Giving one for every handshake can crash the process.
+        nonlocal given
+        if config.credentials.tls == given:
+            return None
+        given = config.credentials.tls
+        return current()
 
     mutual = config.credentials.checks_clients
-    return grpc.dynamic_ssl_server_credentials(current(), current, mutual)
+    return grpc.dynamic_ssl_server_credentials(current(), if_renewed, mutual)  # type: ignore[arg-type]
