@@ -47,7 +47,11 @@ def outside(make_cluster, monkeypatch, tmp_path):
 
 def output_of(python, *arguments):
     ended = subprocess.run([python, *arguments], capture_output=True, text=True, timeout=100)
-    assert (ended.returncode, ended.stderr) == (0, "")
+    # The example of an order fails a step on purpose, which its worker logs.
+    errors = re.sub(
+        r"task .* in order\.reserve failed on attempt 1: .*out of stock'\n", "", ended.stderr
+    )
+    assert (ended.returncode, errors) == (0, "")
     return ended.stdout
 
 

@@ -16,14 +16,16 @@ _REFLECTION_NAMES = ("grpc.reflection.v1.ServerReflection", reflection.SERVICE_N
 _LAST_WORD_SECONDS = 0.1
 
 
-class StandardServices:
+class StandardServices(health_pb2_grpc.HealthServicer):
+    """The base class answers UNIMPLEMENTED for what later versions of health add."""
+
     def __init__(self, server: grpc.aio.Server, names: Sequence[str]) -> None:
         self.serving = False
         self._names = {"", *names}
         self._changed = asyncio.Event()
         self._streams: set[asyncio.Timeout] = set()
         self._closed = False
-        health_pb2_grpc.add_HealthServicer_to_server(self, server)  # type: ignore[arg-type]
+        health_pb2_grpc.add_HealthServicer_to_server(self, server)
         listed = [*names, health.SERVICE_NAME, reflection.SERVICE_NAME]
         self._reflection: Any = reflection.aio.ReflectionServicer(listed)
         handler: Any = grpc.stream_stream_rpc_method_handler(
