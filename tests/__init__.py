@@ -8,7 +8,11 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # Starting Postgres as another user forks, and gRPC's fork handlers can crash that child. gRPC
 # reads the setting on its first use, so the programs that tests start keep the default.
-with patch.dict(os.environ, GRPC_ENABLE_FORK_SUPPORT="0"):
+# Between calls, older versions advance a handshake only at each backup poll. At the default of
+# 5 s, a client that began before its router may never finish TLS in time.
+with patch.dict(
+    os.environ, GRPC_ENABLE_FORK_SUPPORT="0", GRPC_CLIENT_CHANNEL_BACKUP_POLL_INTERVAL_MS="100"
+):
     import grpc
 
     grpc.server(ThreadPoolExecutor())
