@@ -1,3 +1,6 @@
+from tests.support.waiting import eventually
+
+
 def test_publish_reaches_every_queue_that_wants_the_topic(cli, api, queue):
     queues = [queue + "1", queue + "2"]
     for name in queues:
@@ -34,4 +37,22 @@ def test_a_cron_schedule_shows_its_next_ticks(cli, queue):
     assert (shown["misfire"], shown["overlap"]) == ("all", "allow")
     assert shown["next_fire_times"][0].endswith("-12-31T17:30:00Z")
     assert cli("schedule", "show", queue).stdout.count("-12-31T17:30:00Z") == 5
+    cli("schedule", "delete", queue)
+
+
+def test_a_schedule_says_why_it_skips_and_can_be_paused_and_fired(cli, queue):
+    def listed():
+        [row] = [row for row in cli.table("schedules", "--limit", "0") if row[0] == queue]
+        return " ".join(row)
+
+    put = ("schedule", "put", queue, queue, "--every", "100ms")
+    cli(*put)
+    eventually(lambda: "is still pending" in listed())
+    cli("schedule", "pause", queue)
+    assert "stays paused" in cli(*put).stderr
+    assert "paused" in listed()
+    assert "is still pending" in cli("schedule", "fire", queue, status=1).stderr
+    fire = ("schedule", "fire", queue, "--allow-overlap", "--request-id", "r")
+    assert [cli(*fire).stdout.split()[0] for _ in range(2)] == ["Fired", "Already"]
+    assert "fires next" in cli("schedule", "resume", queue).stdout
     cli("schedule", "delete", queue)

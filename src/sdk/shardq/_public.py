@@ -11,7 +11,7 @@ from shardq._api.queues import (
     Shard,
     WorkerStatus,
 )
-from shardq._api.schedules import Schedule
+from shardq._api.schedules import Firing, Schedule, SkippedTicks
 from shardq._api.tenants import Tenant, TenantLimits
 from shardq._chain import Chain, ChainFailed, Step, StepStatus, TaskRef
 from shardq._client import AsyncClient, Client
@@ -57,6 +57,7 @@ __all__ = [
     "ErrorGroup",
     "Fail",
     "FailedPrecondition",
+    "Firing",
     "Flow",
     "FlowStatus",
     "FlowStep",
@@ -78,6 +79,7 @@ __all__ = [
     "RunAgain",
     "Schedule",
     "Shard",
+    "SkippedTicks",
     "Step",
     "StepFailed",
     "StepStatus",

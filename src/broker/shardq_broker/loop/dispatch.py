@@ -13,6 +13,7 @@ from shardq_broker.features.moves import commands as moves
 from shardq_broker.features.operations import commands as operations
 from shardq_broker.features.restores import commands as restores
 from shardq_broker.features.schedules import commands as schedules
+from shardq_broker.features.schedules.job import fire_now
 from shardq_broker.features.settings import commands as settings
 from shardq_broker.features.tenants import commands as tenants
 from shardq_broker.features.time_steps import commands as time_steps
@@ -78,6 +79,8 @@ _ROUTES: dict[str, _InTurn | Callable[[Leader, Readers, Call], Awaitable[Reply]]
     "oldest_parcel": _InTurn(forwarding.oldest_parcel, Stage.ALONE),
     "put_schedule": _InTurn(schedules.put),
     "delete_schedule": _InTurn(schedules.delete),
+    "pause_schedule": _InTurn(schedules.set_paused),
+    "fire_schedule": fire_now,
     "start_operation": _InTurn(operations.start),
     "stop_operation": _InTurn(operations.stop),
     "apply": _InTurn(operations.apply, loads_subjects=False, bulk=True),

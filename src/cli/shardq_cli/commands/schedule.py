@@ -1,5 +1,6 @@
 """The commands for cron and interval schedules."""
 
+import secrets
 from typing import Any
 
 import click
@@ -9,7 +10,6 @@ from shardq.v1.schedule_pb2 import Misfire, Overlap, Schedule
 from shardq.v1.task_pb2 import NewTask
 from shardq_cli import options
 from shardq_cli.session import Session, client_command
-from shardq_cli.showing.text import shortened
 from shardq_cli.showing.values import instant, word
 
 name_argument = click.argument("name")
@@ -31,13 +31,23 @@ def _row(found: Schedule) -> dict[str, str]:
         "time zone": found.time_zone,
         "next": "".join(map(instant, found.next_fire_times[:1])),
         "last": word(found, "last_fire_time"),
-        "error": shortened(found.error),
+        "status": _status(found),
     }
+
+
+def _status(found: Schedule) -> str:
+    if found.paused:
+        return "paused"
+    if found.error:
+        return f"cannot fire: {found.error}"
+    if count := found.skipped.count:
+        return f"skipped {count:,} {'tick' if count == 1 else 'ticks'}: {found.skipped.reason}"
+    return ""
 
 
 @click.group()
 def schedule() -> None:
-    """Put, show or delete a schedule."""
+    """Put, show, pause, resume, fire or delete a schedule."""
 
 
 @client_command(parent=schedule)
@@ -72,7 +82,12 @@ def put(session: Session, **typed: Any) -> None:
         name: fields.pop(name) for name in NewTask.DESCRIPTOR.fields_by_name if name in fields
     }
     request = admin.PutScheduleRequest(schedule=Schedule(task=task, **fields))
-    session.show(session.ask(request).schedule)
+    stored = session.ask(request).schedule
+    session.show(stored)
+    if stored.paused:
+        click.echo(
+            f"Warning: it stays paused until `shardq schedule resume {stored.name}`.", err=True
+        )
     # It imports grpc, which `shardq --help` must not wait for.
     from shardq_cluster.values.ticks import cron_warning
 
@@ -85,6 +100,38 @@ def put(session: Session, **typed: Any) -> None:
 def show(session: Session, name: str) -> None:
     """Show a schedule and its next ticks."""
     session.show(session.ask(admin.GetScheduleRequest(name=name)).schedule)
+
+
+@client_command(parent=schedule)
+@name_argument
+def pause(session: Session, name: str) -> None:
+    """Stop its ticks until it is resumed, even if it is put again."""
+    session.confirm(session.ask(admin.PauseScheduleRequest(name=name)).schedule, f"Paused {name}.")
+
+
+@client_command(parent=schedule)
+@name_argument
+def resume(session: Session, name: str) -> None:
+    """Go on from the next tick; those of the pause are not made up."""
+    resumed = session.ask(admin.ResumeScheduleRequest(name=name)).schedule
+    upcoming = "".join(f" It fires next at {instant(at)}." for at in resumed.next_fire_times[:1])
+    session.confirm(resumed, f"Resumed {name}.{upcoming}")
+
+
+@client_command(parent=schedule)
+@name_argument
+@click.option(
+    "--request-id", help="Commands that share it fire once, as a script's retries should."
+)
+@click.option("--allow-overlap", is_flag=True, help="Fire even if its last task is unfinished.")
+def fire(session: Session, name: str, request_id: str | None, allow_overlap: bool) -> None:
+    """Enqueue its task now, even if it is paused."""
+    request = admin.FireScheduleRequest(
+        name=name, request_id=request_id or secrets.token_hex(16), allow_overlap=allow_overlap
+    )
+    fired = session.ask(request)
+    verb = "Already fired" if fired.repeated else "Fired"
+    session.confirm(fired, f"{verb} {fired.key} into {fired.queue}.")
 
 
 @client_command(parent=schedule)

@@ -380,6 +380,7 @@ class ScheduleRecord(_message.Message):
     LAST_TASK_FIELD_NUMBER: _builtins.int
     LAST_PARCEL_FIELD_NUMBER: _builtins.int
     CATCHING_UP_FIELD_NUMBER: _builtins.int
+    REQUESTED_FIELD_NUMBER: _builtins.int
     next_at: _builtins.int
     """The first tick that has not been dealt with."""
     last_task: _builtins.bytes
@@ -389,6 +390,10 @@ class ScheduleRecord(_message.Message):
     """Missed ticks are being made up, over more than one pass."""
     @_builtins.property
     def schedule(self) -> _schedule_pb2.Schedule: ...
+    @_builtins.property
+    def requested(self) -> _containers.RepeatedCompositeFieldContainer[Global___RequestedFiring]:
+        """The latest that FireSchedule made, oldest first."""
+
     def __init__(
         self,
         *,
@@ -397,14 +402,42 @@ class ScheduleRecord(_message.Message):
         last_task: _builtins.bytes = ...,
         last_parcel: _builtins.bytes = ...,
         catching_up: _builtins.bool = ...,
+        requested: _abc.Iterable[Global___RequestedFiring] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["schedule", b"schedule"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["catching_up", b"catching_up", "last_parcel", b"last_parcel", "last_task", b"last_task", "next_at", b"next_at", "schedule", b"schedule"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["catching_up", b"catching_up", "last_parcel", b"last_parcel", "last_task", b"last_task", "next_at", b"next_at", "requested", b"requested", "schedule", b"schedule"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ScheduleRecord: _TypeAlias = ScheduleRecord  # noqa: Y015
+
+@_typing.final
+class RequestedFiring(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    request: _builtins.bytes
+    """A digest of the request's id."""
+    at: _builtins.int
+    task: _builtins.bytes
+    """The identity of its task."""
+    def __init__(
+        self,
+        *,
+        request: _builtins.bytes = ...,
+        at: _builtins.int = ...,
+        task: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "request", b"request", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RequestedFiring: _TypeAlias = RequestedFiring  # noqa: Y015
 
 @_typing.final
 class OperationRecord(_message.Message):

@@ -99,6 +99,7 @@ def _chain_of(request: Any) -> dict[str, str]:
 
 _ENQUEUE = Rule(PRODUCE, lambda request: _producing(request.tasks))
 _ON_QUEUE = Rule(ADMINISTER, lambda request: [(ADMINISTER, request.name)])
+_ON_SCHEDULE = Rule(ADMINISTER, record=SCHEDULE, stored=lambda request: {"name": request.name})
 _FILTERED = Rule(ADMINISTER, _filtered)
 WHOLE_CLUSTER = Rule(ADMINISTER, lambda _: [(ADMINISTER, EVERY_QUEUE)])
 
@@ -147,9 +148,10 @@ RULES = {
         stored=lambda request: {"name": request.schedule.name},
     ),
     "AdminService/GetSchedule": Rule(ADMINISTER, record=SCHEDULE),
-    "AdminService/DeleteSchedule": Rule(
-        ADMINISTER, record=SCHEDULE, stored=lambda request: {"name": request.name}
-    ),
+    "AdminService/DeleteSchedule": _ON_SCHEDULE,
+    "AdminService/PauseSchedule": _ON_SCHEDULE,
+    "AdminService/ResumeSchedule": _ON_SCHEDULE,
+    "AdminService/FireSchedule": _ON_SCHEDULE,
     "AdminService/ListSchedules": Rule(ADMINISTER, lists=SCHEDULE),
     # A repeated start returns the stored chain, and sends its result to the new `notify`.
     "ChainService/StartChain": Rule(PRODUCE, _starting, CHAIN, stored=_chain_of),

@@ -1,5 +1,6 @@
 """AdminService's calls on schedules."""
 
+import secrets
 from contextlib import suppress
 from itertools import islice
 
@@ -28,8 +29,8 @@ class ScheduleCalls:
         schedule = request.schedule
         subjects = _subjects(schedule.name)
         _check(schedule)
-        schedule.ClearField("next_fire_times")
-        schedule.ClearField("last_fire_time")
+        for field in "next_fire_times", "last_fire_time", "paused", "pause_time", "skipped":
+            schedule.ClearField(field)
         reply = await self._shards.call(
             Request(subjects=subjects, put_schedule=schedule), repeatable=True
         )
@@ -45,6 +46,35 @@ class ScheduleCalls:
     ) -> api.DeleteScheduleResponse:
         asked = Request(subjects=_subjects(request.name), delete_schedule=Empty())
         return api.DeleteScheduleResponse(schedule=_show((await self._shards.call(asked)).record))
+
+    async def PauseSchedule(self, request: api.PauseScheduleRequest) -> api.PauseScheduleResponse:
+        return api.PauseScheduleResponse(schedule=await self._set_paused(request.name, paused=True))
+
+    async def ResumeSchedule(
+        self, request: api.ResumeScheduleRequest
+    ) -> api.ResumeScheduleResponse:
+        schedule = await self._set_paused(request.name, paused=False)
+        return api.ResumeScheduleResponse(schedule=schedule)
+
+    async def _set_paused(self, name: str, *, paused: bool) -> Schedule:
+        asked = Request(subjects=_subjects(name), pause_schedule=paused)
+        self._shards.require_level(2, "Pausing or resuming a schedule")
+        return _show((await self._shards.call(asked, repeatable=True)).record)
+
+    async def FireSchedule(self, request: api.FireScheduleRequest) -> api.FireScheduleResponse:
+        subjects = _subjects(request.name)
+        validate.check_key(request.request_id, "request_id")
+        self._shards.require_level(2, "FireSchedule")
+        request.request_id = request.request_id or secrets.token_hex(16)
+        asked = Request(subjects=subjects, fire_schedule=request)
+        reply = await self._shards.call(asked, repeatable=True)
+        return api.FireScheduleResponse(
+            schedule=_show(reply.record),
+            queue=reply.task.queue,
+            group=reply.task.group,
+            key=reply.task.key,
+            repeated=not reply.count,
+        )
 
     async def ListSchedules(self, request: api.ListSchedulesRequest) -> api.ListSchedulesResponse:
         asked = ListRecords(queue=SCHEDULES)
@@ -77,7 +107,7 @@ def _check(schedule: Schedule) -> None:
 
 def _show(data: bytes) -> Schedule:
     record = ScheduleRecord.FromString(data)
-    ticks = islice(ticks_from(record.schedule, record.next_at), 5)
+    ticks = islice(ticks_from(record.schedule, record.next_at), 0 if record.schedule.paused else 5)
     # This host may lack the schedule's time zone, which must not hide the other schedules.
     with suppress(Invalid):
         for tick in ticks:

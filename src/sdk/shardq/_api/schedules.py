@@ -9,7 +9,7 @@ from shardq._api.base import Base
 from shardq._api.faces import iteration, operation
 from shardq._codec import decode
 from shardq._messages import build, to_record
-from shardq._new_task import NewTask, message_of
+from shardq._new_task import NewTask, message_of, new_key
 from shardq._times import Span
 from shardq.errors import InvalidArgument
 from shardq.v1 import admin_service_pb2 as api
@@ -17,6 +17,28 @@ from shardq.v1 import schedule_pb2
 
 Misfire: TypeAlias = Literal["once", "skip", "all"]
 Overlap: TypeAlias = Literal["skip", "allow"]
+
+
+@dataclass(frozen=True)
+class SkippedTicks:
+    count: int
+    first_time: datetime
+    reason: str
+    # The unfinished task that is in the way. Empty if the ticks were missed.
+    queue: str
+    group: str
+    key: str
+
+
+@dataclass(frozen=True)
+class Firing:
+    """The task that `fire_schedule` made."""
+
+    queue: str
+    group: str
+    key: str
+    # An earlier call with this request id made it.
+    repeated: bool
 
 
 @dataclass(frozen=True)
@@ -33,6 +55,10 @@ class Schedule:
     last_fire_time: datetime | None
     # Why it cannot fire now. Empty if it can.
     error: str = ""
+    paused: bool = False
+    pause_time: datetime | None = None
+    # The ticks since its last task that made none.
+    skipped: SkippedTicks | None = None
 
     @property
     def payload(self) -> Any:
@@ -53,7 +79,10 @@ class Schedules(Base):
         misfire: Misfire = "once",
         overlap: Overlap = "skip",
     ) -> Schedule:
-        """Enqueue `task` at each tick. Putting it again unchanged keeps its phase."""
+        """Enqueue `task` at each tick. Putting it again unchanged keeps its phase.
+
+        A schedule that is paused stays paused.
+        """
         if (cron is None) == (every is None):
             raise InvalidArgument("give exactly one of cron and every")
         schedule = build(
@@ -77,6 +106,32 @@ class Schedules(Base):
     async def delete_schedule(self, name: str) -> None:
         """End a schedule. The tasks that it has made stay."""
         await self._call(build(api.DeleteScheduleRequest, name=name))
+
+    @operation
+    async def pause_schedule(self, name: str) -> Schedule:
+        """Stop its ticks until `resume_schedule`. The tasks that it has made stay."""
+        return _read((await self._call(build(api.PauseScheduleRequest, name=name))).schedule)
+
+    @operation
+    async def resume_schedule(self, name: str) -> Schedule:
+        """Go on from the next tick. Those of the pause are not made up."""
+        return _read((await self._call(build(api.ResumeScheduleRequest, name=name))).schedule)
+
+    @operation
+    async def fire_schedule(
+        self, name: str, *, request_id: str | None = None, allow_overlap: bool = False
+    ) -> Firing:
+        """Enqueue its task now, even if it is paused. Calls that share a `request_id` fire once.
+
+        Raises FailedPrecondition if it skips overlaps and its last task is unfinished.
+        """
+        request = build(
+            api.FireScheduleRequest,
+            name=name,
+            request_id=request_id or new_key(),
+            allow_overlap=allow_overlap,
+        )
+        return to_record(Firing, await self._call(request))
 
     @iteration
     async def list_schedules(self) -> AsyncGenerator[Schedule, None]:

@@ -70,7 +70,7 @@ def is_repeatable(method: Method, request: Any) -> bool:
             return bool(request.task.key)
         case "StartChain":
             return bool(request.id)
-        case "RetryTasks" | "CancelTasks" | "DeleteTasks":
+        case "RetryTasks" | "CancelTasks" | "DeleteTasks" | "FireSchedule":
             return bool(request.request_id)
     return method.name not in ("Signal", "RetryChain", "AdvanceClock")
 

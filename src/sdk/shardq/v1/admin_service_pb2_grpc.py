@@ -103,6 +103,21 @@ class AdminServiceStub(object):
                 request_serializer=shardq_dot_v1_dot_admin__service__pb2.DeleteScheduleRequest.SerializeToString,
                 response_deserializer=shardq_dot_v1_dot_admin__service__pb2.DeleteScheduleResponse.FromString,
                 _registered_method=True)
+        self.PauseSchedule = channel.unary_unary(
+                '/shardq.v1.AdminService/PauseSchedule',
+                request_serializer=shardq_dot_v1_dot_admin__service__pb2.PauseScheduleRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_admin__service__pb2.PauseScheduleResponse.FromString,
+                _registered_method=True)
+        self.ResumeSchedule = channel.unary_unary(
+                '/shardq.v1.AdminService/ResumeSchedule',
+                request_serializer=shardq_dot_v1_dot_admin__service__pb2.ResumeScheduleRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_admin__service__pb2.ResumeScheduleResponse.FromString,
+                _registered_method=True)
+        self.FireSchedule = channel.unary_unary(
+                '/shardq.v1.AdminService/FireSchedule',
+                request_serializer=shardq_dot_v1_dot_admin__service__pb2.FireScheduleRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_admin__service__pb2.FireScheduleResponse.FromString,
+                _registered_method=True)
         self.ListWorkers = channel.unary_unary(
                 '/shardq.v1.AdminService/ListWorkers',
                 request_serializer=shardq_dot_v1_dot_admin__service__pb2.ListWorkersRequest.SerializeToString,
@@ -231,6 +246,7 @@ class AdminServiceServicer(object):
 
     def PutSchedule(self, request, context):
         """Creates or replaces a schedule. It keeps its phase unless cron, every or time_zone change.
+        One that is paused stays paused.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -252,6 +268,31 @@ class AdminServiceServicer(object):
 
     def DeleteSchedule(self, request, context):
         """Ends a schedule. Tasks that it has made stay. NOT_FOUND if it is unknown.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PauseSchedule(self, request, context):
+        """Stops a schedule's ticks until ResumeSchedule. Tasks that it has made stay. NOT_FOUND if it is
+        unknown. Needs level 2.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResumeSchedule(self, request, context):
+        """Lets a paused schedule go on from its next tick. The ticks of the pause are not made up,
+        whatever its misfire. NOT_FOUND if it is unknown. Needs level 2.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FireSchedule(self, request, context):
+        """Makes a schedule's task now, even if it is paused, and leaves its ticks as they are. Safe to
+        repeat with a request_id. FAILED_PRECONDITION if its overlap is SKIP and its last task is
+        unfinished. NOT_FOUND if it is unknown. Needs level 2.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -375,6 +416,21 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.DeleteSchedule,
                     request_deserializer=shardq_dot_v1_dot_admin__service__pb2.DeleteScheduleRequest.FromString,
                     response_serializer=shardq_dot_v1_dot_admin__service__pb2.DeleteScheduleResponse.SerializeToString,
+            ),
+            'PauseSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.PauseSchedule,
+                    request_deserializer=shardq_dot_v1_dot_admin__service__pb2.PauseScheduleRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_admin__service__pb2.PauseScheduleResponse.SerializeToString,
+            ),
+            'ResumeSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeSchedule,
+                    request_deserializer=shardq_dot_v1_dot_admin__service__pb2.ResumeScheduleRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_admin__service__pb2.ResumeScheduleResponse.SerializeToString,
+            ),
+            'FireSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.FireSchedule,
+                    request_deserializer=shardq_dot_v1_dot_admin__service__pb2.FireScheduleRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_admin__service__pb2.FireScheduleResponse.SerializeToString,
             ),
             'ListWorkers': grpc.unary_unary_rpc_method_handler(
                     servicer.ListWorkers,
@@ -858,6 +914,87 @@ class AdminService(object):
             '/shardq.v1.AdminService/DeleteSchedule',
             shardq_dot_v1_dot_admin__service__pb2.DeleteScheduleRequest.SerializeToString,
             shardq_dot_v1_dot_admin__service__pb2.DeleteScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PauseSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.AdminService/PauseSchedule',
+            shardq_dot_v1_dot_admin__service__pb2.PauseScheduleRequest.SerializeToString,
+            shardq_dot_v1_dot_admin__service__pb2.PauseScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResumeSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.AdminService/ResumeSchedule',
+            shardq_dot_v1_dot_admin__service__pb2.ResumeScheduleRequest.SerializeToString,
+            shardq_dot_v1_dot_admin__service__pb2.ResumeScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FireSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.AdminService/FireSchedule',
+            shardq_dot_v1_dot_admin__service__pb2.FireScheduleRequest.SerializeToString,
+            shardq_dot_v1_dot_admin__service__pb2.FireScheduleResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -76,13 +76,28 @@ class AdminServiceStub:
     ListOperations: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListOperationsRequest, _admin_service_pb2.ListOperationsResponse]
     """Lists operations, newest first."""
     PutSchedule: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.PutScheduleRequest, _admin_service_pb2.PutScheduleResponse]
-    """Creates or replaces a schedule. It keeps its phase unless cron, every or time_zone change."""
+    """Creates or replaces a schedule. It keeps its phase unless cron, every or time_zone change.
+    One that is paused stays paused.
+    """
     GetSchedule: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.GetScheduleRequest, _admin_service_pb2.GetScheduleResponse]
     """Reads a schedule. NOT_FOUND if it is unknown."""
     ListSchedules: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListSchedulesRequest, _admin_service_pb2.ListSchedulesResponse]
     """Lists schedules by name."""
     DeleteSchedule: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.DeleteScheduleRequest, _admin_service_pb2.DeleteScheduleResponse]
     """Ends a schedule. Tasks that it has made stay. NOT_FOUND if it is unknown."""
+    PauseSchedule: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.PauseScheduleRequest, _admin_service_pb2.PauseScheduleResponse]
+    """Stops a schedule's ticks until ResumeSchedule. Tasks that it has made stay. NOT_FOUND if it is
+    unknown. Needs level 2.
+    """
+    ResumeSchedule: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ResumeScheduleRequest, _admin_service_pb2.ResumeScheduleResponse]
+    """Lets a paused schedule go on from its next tick. The ticks of the pause are not made up,
+    whatever its misfire. NOT_FOUND if it is unknown. Needs level 2.
+    """
+    FireSchedule: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.FireScheduleRequest, _admin_service_pb2.FireScheduleResponse]
+    """Makes a schedule's task now, even if it is paused, and leaves its ticks as they are. Safe to
+    repeat with a request_id. FAILED_PRECONDITION if its overlap is SKIP and its last task is
+    unfinished. NOT_FOUND if it is unknown. Needs level 2.
+    """
     ListWorkers: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListWorkersRequest, _admin_service_pb2.ListWorkersResponse]
     """Lists the connected consumers of all routers, by name. A change shows within a second."""
     AdvanceClock: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.AdvanceClockRequest, _admin_service_pb2.AdvanceClockResponse]
@@ -145,13 +160,28 @@ class AdminServiceAsyncStub(AdminServiceStub):
     ListOperations: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListOperationsRequest, _admin_service_pb2.ListOperationsResponse]  # type: ignore[assignment]
     """Lists operations, newest first."""
     PutSchedule: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.PutScheduleRequest, _admin_service_pb2.PutScheduleResponse]  # type: ignore[assignment]
-    """Creates or replaces a schedule. It keeps its phase unless cron, every or time_zone change."""
+    """Creates or replaces a schedule. It keeps its phase unless cron, every or time_zone change.
+    One that is paused stays paused.
+    """
     GetSchedule: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.GetScheduleRequest, _admin_service_pb2.GetScheduleResponse]  # type: ignore[assignment]
     """Reads a schedule. NOT_FOUND if it is unknown."""
     ListSchedules: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListSchedulesRequest, _admin_service_pb2.ListSchedulesResponse]  # type: ignore[assignment]
     """Lists schedules by name."""
     DeleteSchedule: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.DeleteScheduleRequest, _admin_service_pb2.DeleteScheduleResponse]  # type: ignore[assignment]
     """Ends a schedule. Tasks that it has made stay. NOT_FOUND if it is unknown."""
+    PauseSchedule: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.PauseScheduleRequest, _admin_service_pb2.PauseScheduleResponse]  # type: ignore[assignment]
+    """Stops a schedule's ticks until ResumeSchedule. Tasks that it has made stay. NOT_FOUND if it is
+    unknown. Needs level 2.
+    """
+    ResumeSchedule: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ResumeScheduleRequest, _admin_service_pb2.ResumeScheduleResponse]  # type: ignore[assignment]
+    """Lets a paused schedule go on from its next tick. The ticks of the pause are not made up,
+    whatever its misfire. NOT_FOUND if it is unknown. Needs level 2.
+    """
+    FireSchedule: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.FireScheduleRequest, _admin_service_pb2.FireScheduleResponse]  # type: ignore[assignment]
+    """Makes a schedule's task now, even if it is paused, and leaves its ticks as they are. Safe to
+    repeat with a request_id. FAILED_PRECONDITION if its overlap is SKIP and its last task is
+    unfinished. NOT_FOUND if it is unknown. Needs level 2.
+    """
     ListWorkers: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListWorkersRequest, _admin_service_pb2.ListWorkersResponse]  # type: ignore[assignment]
     """Lists the connected consumers of all routers, by name. A change shows within a second."""
     AdvanceClock: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.AdvanceClockRequest, _admin_service_pb2.AdvanceClockResponse]  # type: ignore[assignment]
@@ -295,7 +325,9 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_service_pb2.PutScheduleRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.PutScheduleResponse, _abc.Awaitable[_admin_service_pb2.PutScheduleResponse]]:
-        """Creates or replaces a schedule. It keeps its phase unless cron, every or time_zone change."""
+        """Creates or replaces a schedule. It keeps its phase unless cron, every or time_zone change.
+        One that is paused stays paused.
+        """
 
     @_abc_1.abstractmethod
     def GetSchedule(
@@ -320,6 +352,37 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.DeleteScheduleResponse, _abc.Awaitable[_admin_service_pb2.DeleteScheduleResponse]]:
         """Ends a schedule. Tasks that it has made stay. NOT_FOUND if it is unknown."""
+
+    @_abc_1.abstractmethod
+    def PauseSchedule(
+        self,
+        request: _admin_service_pb2.PauseScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.PauseScheduleResponse, _abc.Awaitable[_admin_service_pb2.PauseScheduleResponse]]:
+        """Stops a schedule's ticks until ResumeSchedule. Tasks that it has made stay. NOT_FOUND if it is
+        unknown. Needs level 2.
+        """
+
+    @_abc_1.abstractmethod
+    def ResumeSchedule(
+        self,
+        request: _admin_service_pb2.ResumeScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.ResumeScheduleResponse, _abc.Awaitable[_admin_service_pb2.ResumeScheduleResponse]]:
+        """Lets a paused schedule go on from its next tick. The ticks of the pause are not made up,
+        whatever its misfire. NOT_FOUND if it is unknown. Needs level 2.
+        """
+
+    @_abc_1.abstractmethod
+    def FireSchedule(
+        self,
+        request: _admin_service_pb2.FireScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.FireScheduleResponse, _abc.Awaitable[_admin_service_pb2.FireScheduleResponse]]:
+        """Makes a schedule's task now, even if it is paused, and leaves its ticks as they are. Safe to
+        repeat with a request_id. FAILED_PRECONDITION if its overlap is SKIP and its last task is
+        unfinished. NOT_FOUND if it is unknown. Needs level 2.
+        """
 
     @_abc_1.abstractmethod
     def ListWorkers(

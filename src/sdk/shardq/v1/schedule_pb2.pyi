@@ -15,10 +15,10 @@ import builtins as _builtins
 import sys
 import typing as _typing
 
-if sys.version_info >= (3, 10):
-    from typing import TypeAlias as _TypeAlias
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    from typing_extensions import TypeAlias as _TypeAlias
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -90,6 +90,9 @@ class Schedule(_message.Message):
     NEXT_FIRE_TIMES_FIELD_NUMBER: _builtins.int
     LAST_FIRE_TIME_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    PAUSE_TIME_FIELD_NUMBER: _builtins.int
+    SKIPPED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Required: 1 to 128 of A-Z a-z 0-9 _ . : -"""
     cron: _builtins.str
@@ -105,6 +108,8 @@ class Schedule(_message.Message):
     """What to do while the last firing has not finished. Default SKIP."""
     error: _builtins.str
     """Set by the server: why it cannot fire now, such as a time zone that its broker lacks."""
+    paused: _builtins.bool
+    """Set by the server: PauseSchedule has stopped its ticks, so next_fire_times is empty."""
     @_builtins.property
     def every(self) -> _duration_pb2.Duration:
         """At least 0.1 s; counted from the whole second in which the schedule was put."""
@@ -121,7 +126,15 @@ class Schedule(_message.Message):
 
     @_builtins.property
     def last_fire_time(self) -> _timestamp_pb2.Timestamp:
-        """Set by the server: the latest tick that made a task."""
+        """Set by the server: the latest tick, or FireSchedule, that made a task."""
+
+    @_builtins.property
+    def pause_time(self) -> _timestamp_pb2.Timestamp:
+        """Set by the server: since when it has been paused."""
+
+    @_builtins.property
+    def skipped(self) -> Global___SkippedTicks:
+        """Set by the server: the ticks since its last task that made none. Absent if there are none."""
 
     def __init__(
         self,
@@ -136,13 +149,60 @@ class Schedule(_message.Message):
         next_fire_times: _abc.Iterable[_timestamp_pb2.Timestamp] | None = ...,
         last_fire_time: _timestamp_pb2.Timestamp | None = ...,
         error: _builtins.str = ...,
+        paused: _builtins.bool = ...,
+        pause_time: _timestamp_pb2.Timestamp | None = ...,
+        skipped: Global___SkippedTicks | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "every", b"every", "last_fire_time", b"last_fire_time", "task", b"task", "ticks", b"ticks"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "every", b"every", "last_fire_time", b"last_fire_time", "pause_time", b"pause_time", "skipped", b"skipped", "task", b"task", "ticks", b"ticks"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "error", b"error", "every", b"every", "last_fire_time", b"last_fire_time", "misfire", b"misfire", "name", b"name", "next_fire_times", b"next_fire_times", "overlap", b"overlap", "task", b"task", "ticks", b"ticks", "time_zone", b"time_zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "error", b"error", "every", b"every", "last_fire_time", b"last_fire_time", "misfire", b"misfire", "name", b"name", "next_fire_times", b"next_fire_times", "overlap", b"overlap", "pause_time", b"pause_time", "paused", b"paused", "skipped", b"skipped", "task", b"task", "ticks", b"ticks", "time_zone", b"time_zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_ticks: _TypeAlias = _typing.Literal["cron", "every"]  # noqa: Y015
     _WhichOneofArgType_ticks: _TypeAlias = _typing.Literal["ticks", b"ticks"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_ticks) -> _WhichOneofReturnType_ticks | None: ...
 
 Global___Schedule: _TypeAlias = Schedule  # noqa: Y015
+
+@_typing.final
+class SkippedTicks(_message.Message):
+    """Ticks in a row that made no task, because of the schedule's overlap or misfire policy."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    FIRST_TIME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    """How many."""
+    reason: _builtins.str
+    """Why the latest was skipped, such as "its last task, a@2027-03-28T01:00:00Z, is still pending"."""
+    queue: _builtins.str
+    """The queue of the unfinished task that was in its way. Empty if the tick was missed."""
+    group: _builtins.str
+    """That task's group."""
+    key: _builtins.str
+    """That task's key."""
+    @_builtins.property
+    def first_time(self) -> _timestamp_pb2.Timestamp:
+        """The first of them."""
+
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+        first_time: _timestamp_pb2.Timestamp | None = ...,
+        reason: _builtins.str = ...,
+        queue: _builtins.str = ...,
+        group: _builtins.str = ...,
+        key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["first_time", b"first_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "first_time", b"first_time", "group", b"group", "key", b"key", "queue", b"queue", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SkippedTicks: _TypeAlias = SkippedTicks  # noqa: Y015

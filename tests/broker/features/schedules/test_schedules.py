@@ -50,7 +50,7 @@ def fired_after_outage(misfire, outage):
     record = schedules.put(shard, identity, schedule)
     shard.now += outage * SECOND
     while record.next_at <= shard.now:
-        schedules.fire(shard, shard.work.rows[identity], record, overlapping=False)
+        schedules.fire(shard, shard.work.rows[identity], record)
     assert record.next_at - shard.now <= 10 * SECOND
     parcels = [content_of(row, Parcel) for row in shard.work.rows.values() if row.queue == OUTBOX]
     return sorted(task.key[-9:-1] for parcel in parcels for task in parcel.tasks)

@@ -1,4 +1,4 @@
-"""Putting and deleting schedules."""
+"""Putting, pausing and deleting schedules."""
 
 from shardq_broker.core.records import revoke_lease
 from shardq_broker.features.schedules import rules
@@ -13,6 +13,14 @@ async def put(turn: Turn, call: Call) -> Reply:
         return Reply(again=True)
     record = rules.put(turn.shard, identity, call.request.put_schedule)
     return Reply(record=record.SerializeToString())
+
+
+async def set_paused(turn: Turn, call: Call) -> Reply:
+    if not (row := await load_task(turn, call.subjects[0])):
+        return Reply(again=True)
+    change = rules.pause if call.request.pause_schedule else rules.resume
+    turn.must_commit = True
+    return Reply(record=change(turn.shard, row).SerializeToString())
 
 
 async def delete(turn: Turn, call: Call) -> Reply:
