@@ -54,7 +54,7 @@ class Things:
         return self.queue
 
     def operation(self):
-        return {"id": self.root.call("RetryTasks", **self.filter).operation.id}
+        return {"id": self.root.call("RetryTasks", dry_run=True, **self.filter).operation.id}
 
     def schedule(self):
         return {"name": self.root.call("PutSchedule", **self.new_schedule).schedule.name}
@@ -96,6 +96,7 @@ TABLE = {
     "AdminService/DeleteTasks": (ADMINS, lambda it: it.filter),
     "AdminService/GetOperation": (ADMINS, Things.operation),
     "AdminService/StopOperation": (ADMINS, Things.operation),
+    "AdminService/ConfirmOperation": (ADMINS, Things.operation),
     "AdminService/ListOperations": (LISTERS, lambda it: {}),
     "AdminService/PutSchedule": (ADMINS, lambda it: it.new_schedule),
     "AdminService/GetSchedule": (ADMINS, Things.schedule),

@@ -202,6 +202,12 @@ task_filter = together(
     headers,
     click.option("--error", "error_text", type=TEXT, help="The last error contains this."),
     click.option(
+        "--error-line", type=TEXT, help="Exactly the tasks of this row of `shardq errors`."
+    ),
+    click.option(
+        "--error-kind", type=TEXT, help="Exactly the tasks of this row of `errors --by-kind`."
+    ),
+    click.option(
         "--since",
         "start_time",
         type=PAST_TIME,

@@ -79,6 +79,7 @@ class Chain:
     create_time: datetime
     finish_time: datetime | None
     tenant: str = ""
+    revision: int = 0
 
     @property
     def results(self) -> Results:

@@ -25,18 +25,28 @@ def _is_new(request: Any) -> bool:
         case "PutScheduleRequest":
             return bool(request.schedule.task.tenant)
         case "SignalRequest":
-            return bool(request.name)
+            return bool(request.name or request.HasField("expect"))
+        case "RescheduleRequest" | "CancelRequest":
+            return bool(request.HasField("expect"))
+        case "RetryChainRequest" | "AbortChainRequest":
+            return bool(request.HasField("expect_revision"))
         case "StartChainRequest":
             return bool(request.tenant)
         case "UpdateQueueRequest":
             return bool(
                 request.queue.HasField("per_tenant") or request.queue.HasField("idle_expiry")
             )
-        case "ListTasksRequest" | "SummarizeErrorsRequest" | "ListChainsRequest":
+        case "ListChainsRequest":
             return bool(request.filter.HasField("tenant"))
-        case "RetryTasksRequest" | "CancelTasksRequest" | "DeleteTasksRequest":
-            return bool(request.filter.HasField("tenant"))
+        case "SummarizeErrorsRequest":
+            return request.by_kind or _is_new_filter(request.filter)
+        case "ListTasksRequest" | "RetryTasksRequest" | "CancelTasksRequest" | "DeleteTasksRequest":
+            return _is_new_filter(request.filter)
     return False
+
+
+def _is_new_filter(wanted: Any) -> bool:
+    return any(map(wanted.HasField, ("tenant", "error_line", "error_kind")))
 
 
 def _is_new_settlement(settlement: Any) -> bool:

@@ -1,5 +1,7 @@
 """States of a cluster that the console's tests start from."""
 
+import traceback
+
 from shardq_cluster.security.tokens import digest_of
 from tests.router.console.visitor import Visitor
 from tests.support.stubs import settlement
@@ -10,9 +12,30 @@ HTML = "<img src=x onerror=\"document.title='ran'\"><script>alert(1)</script>'\"
 
 def kill(api, queue, count, error, prefix="k"):
     """Make this many dead tasks."""
-    api.fill(queue, count, prefix)
-    delivered = api.pull_exactly(queue, count)
-    api.settle_all([settlement(task, "fail", error=error, permanent=True) for task in delivered])
+    kill_each(api, queue, [error] * count, prefix)
+
+
+def kill_each(api, queue, errors, prefix="k"):
+    api.fill(queue, len(errors), prefix)
+    failures = zip(api.pull_exactly(queue, len(errors)), errors, strict=True)
+    api.settle_all(
+        [settlement(task, "fail", error=error, permanent=True) for task, error in failures]
+    )
+
+
+def raised(error, cause=None):
+    try:
+        raise error from cause
+    except Exception as caught:
+        return caught
+
+
+def traceback_of(error, cause=None):
+    return "".join(traceback.format_exception(raised(error, cause)))
+
+
+def chained_traceback():
+    return traceback_of(RuntimeError("do not retry"), raised(TimeoutError("timed out")))
 
 
 def failed_chain(api, queue, chain_id, error="no capacity", resource=""):

@@ -6,6 +6,7 @@ from shardq_broker.core.shard import Shard
 from shardq_broker.core.views import state_of
 from shardq_cluster.format.identity import names_of
 from shardq_cluster.format.times import micros
+from shardq_cluster.values.error_text import ANY, error_kind, main_line
 
 
 def matches(shard: Shard, row: Row, wanted: TaskFilter) -> bool:
@@ -22,8 +23,19 @@ def matches(shard: Shard, row: Row, wanted: TaskFilter) -> bool:
         or (wanted.HasField("end_time") and instant >= micros(wanted.end_time))
     ):
         return False
-    if not wanted.headers and not wanted.error_text:
+    by_line, by_kind = wanted.HasField("error_line"), wanted.HasField("error_kind")
+    if not (wanted.headers or wanted.error_text or by_line or by_kind):
         return True
     shown = row.read_details().shown
-    has_headers = all(shown.headers.get(name) == value for name, value in wanted.headers.items())
-    return has_headers and wanted.error_text in shown.last_error
+    return (
+        all(shown.headers.get(name) == value for name, value in wanted.headers.items())
+        and wanted.error_text in shown.last_error
+        and (not by_line or main_line(shown.last_error) == wanted.error_line)
+        and (not by_kind or error_kind(shown.last_error) == wanted.error_kind)
+    )
+
+
+def text_in_details(wanted: TaskFilter) -> str:
+    """The longest text that the details of every match contain, for Postgres to look for."""
+    pieces = wanted.error_text, wanted.error_line, *wanted.error_kind.split(ANY)
+    return max(*pieces, *wanted.headers.values(), key=len)

@@ -6,7 +6,7 @@ from heapq import nsmallest
 
 from shardq.v1 import task_pb2 as api
 from shardq.v1.admin_service_pb2 import TaskFilter
-from shardq_broker.core.filters import matches
+from shardq_broker.core.filters import matches, text_in_details
 from shardq_broker.core.places import POSITION_BYTES, place_of
 from shardq_broker.core.rows import END, ID_BITS, ID_BYTES, PARKED, Row
 from shardq_broker.core.shard import Shard
@@ -132,7 +132,7 @@ async def _candidates(
         )
         return [row.copy() for row in nsmallest(max(limit, 1000), ahead, key=_position)]
     group = f"\0{wanted.group}" if wanted.HasField("group") else ""
-    in_details = wanted.error_text or max(wanted.headers.values(), key=len, default="")
+    in_details = text_in_details(wanted)
     needles = f"{group}\0{wanted.key or wanted.key_prefix}".encode(), in_details.encode()
     return await listings.scan_lane(
         connection,

@@ -7,7 +7,7 @@ import click
 
 from shardq.v1 import admin_service_pb2 as admin
 from shardq_cli import options
-from shardq_cli.commands.operation import follow, no_wait
+from shardq_cli.commands.operation import follow, no_wait, rate_option
 from shardq_cli.session import Session, client_command
 from shardq_cli.showing.json_output import print_json
 from shardq_cli.showing.text import counted, note
@@ -16,16 +16,26 @@ from shardq_cli.showing.values import word
 
 @client_command()
 @options.task_filter
-def errors(session: Session, **wanted: Any) -> None:
+@click.option("--by-kind", is_flag=True, help="Ids, numbers and URLs make no difference.")
+def errors(session: Session, by_kind: bool, **wanted: Any) -> None:
     """Count dead tasks by their last error.
 
-    With --state pending, it counts those that are still being retried.
+    With --state pending, it counts those that are still being retried. To select exactly
+    one row's tasks, give its error to --error-line, or with --by-kind to --error-kind.
     """
-    summary = session.ask(admin.SummarizeErrorsRequest(filter=options.given(wanted)))
+    summary = session.ask(
+        admin.SummarizeErrorsRequest(filter=options.given(wanted), by_kind=by_kind)
+    )
     if session.json:
         print_json(summary)
         return
     session.show_all(summary.groups, _row, "errors", limit=0)
+    if missing := ", ".join(summary.unreachable_shards):
+        note(f"Shard {missing} is out of reach, and its tasks are not counted.")
+    if summary.omitted_groups:
+        tasks = counted(summary.omitted_tasks, "task")
+        hint = "" if by_kind else " Try --by-kind."
+        note(f"Not shown: {tasks} with {counted(summary.omitted_groups, 'rarer error')}.{hint}")
     if summary.partial:
         note(f"These are only the first {counted(summary.sampled, 'task')}; more may match.")
 
@@ -56,12 +66,7 @@ selection = options.together(
     options.task_filter,
     click.option("--all", is_flag=True, help="Required if there is neither a queue nor a filter."),
     click.option("--dry-run", is_flag=True, help="Only count the matches."),
-    click.option(
-        "--rate",
-        type=click.FloatRange(0, min_open=True),
-        metavar="NUMBER",
-        help="The most tasks a second. Default: as fast as leaves live traffic healthy.",
-    ),
+    rate_option,
     no_wait,
 )
 

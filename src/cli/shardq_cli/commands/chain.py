@@ -18,6 +18,8 @@ from shardq_cli.session import Session, client_command
 from shardq_cli.showing.json_output import print_json
 from shardq_cli.showing.text import counted, print_fields, print_table, say, shortened, suggestion
 from shardq_cli.showing.values import fields_of, word
+from shardq_cluster.errors import ApiError
+from shardq_cluster.values.chain_reruns import steps_to_run
 from shardq_cluster.values.error_text import main_line
 from shardq_cluster.values.typed_times import rough_span
 
@@ -27,8 +29,12 @@ _UNENDED = (api.CHAIN_STATE_WAITING, api.CHAIN_STATE_RUNNING)
 chain_name = options.together(
     click.argument("id"), click.option("--resource", help="The chain's resource, if it has one.")
 )
-
-
+if_revision = click.option(
+    "--if-revision",
+    "expect_revision",
+    type=options.COUNT,
+    help="Only if this is still the chain's revision, which rises when it ends or starts again.",
+)
 chain_filter = options.together(
     click.option(
         "--state",
@@ -130,13 +136,39 @@ def await_chain(session: Session, timeout: timedelta | None, **name: Any) -> Non
 @chain_name
 @click.option("--from-step", metavar="NAME", help="Default: the step at which it stopped.")
 @click.option("--only-step", is_flag=True, help="Keep the results of later steps that are done.")
-def retry(session: Session, **fields: Any) -> None:
-    """Run a failed, aborted or done chain again from a step."""
-    _confirm(session, session.ask(api.RetryChainRequest(**fields)).chain)
+@click.option("--dry-run", is_flag=True, help="Only name the steps that would run.")
+@if_revision
+def retry(session: Session, dry_run: bool, **fields: Any) -> None:
+    """Run a failed, aborted or done chain again from a step.
+
+    Steps that are not done always follow, so this undoes an abort.
+    """
+    request = api.RetryChainRequest(**fields)
+    if dry_run:
+        _preview_retry(session, request)
+    else:
+        _confirm(session, session.ask(request).chain)
+
+
+def _preview_retry(session: Session, request: api.RetryChainRequest) -> None:
+    found = session.ask(api.GetChainRequest(id=request.id, resource=request.resource)).chain
+    if found.state in _UNENDED:
+        raise Failure(f"Chain {found.id} is {word(found, 'state')}; abort it first.")
+    try:
+        names = [step.name for step in steps_to_run(found, request.from_step, request.only_step)]
+    except ApiError as refusal:
+        raise Failure(str(refusal)) from None
+    undone = " The abort would be undone." * (found.state == api.CHAIN_STATE_ABORTED)
+    session.confirm(
+        {"steps": names, "revision": found.revision},
+        f"Would run {', '.join(names)}.{undone} "
+        f"To do only that, add --if-revision {found.revision}.",
+    )
 
 
 @client_command(parent=chain)
 @chain_name
+@if_revision
 def abort(session: Session, **name: Any) -> None:
     """Cancel the present step, run no more, and free the resource.
 

@@ -19,6 +19,12 @@ _DEEDS = {
 
 id_argument = click.argument("id")
 no_wait = click.option("--no-wait", is_flag=True, help="Print the operation's id and return.")
+rate_option = click.option(
+    "--rate",
+    type=click.FloatRange(0, min_open=True),
+    metavar="NUMBER",
+    help="The most tasks a second. Default: as fast as leaves live traffic healthy.",
+)
 
 
 @client_command()
@@ -45,7 +51,7 @@ def _row(found: admin.Operation) -> dict[str, str]:
 
 @click.group()
 def operation() -> None:
-    """Show, follow or stop a bulk operation."""
+    """Show, follow, confirm or stop a bulk operation."""
 
 
 @client_command(parent=operation)
@@ -63,6 +69,19 @@ def await_operation(session: Session, id: str) -> None:
     Exits with 1 if it was stopped.
     """
     follow(session, session.ask(admin.GetOperationRequest(id=id)).operation, no_wait=False)
+
+
+@client_command(parent=operation)
+@id_argument
+@rate_option
+@no_wait
+def confirm(session: Session, id: str, rate: float | None, no_wait: bool) -> None:
+    """Do what a dry run has counted.
+
+    Tasks that came after the count are left alone. It is safe to repeat.
+    """
+    started = session.ask(admin.ConfirmOperationRequest(id=id, rate=rate or 0)).operation
+    follow(session, started, no_wait)
 
 
 @client_command(parent=operation)
@@ -89,6 +108,8 @@ def follow(session: Session, started: admin.Operation, no_wait: bool) -> None:
     if ended.kind == admin.OPERATION_KIND_DELETE_QUEUE:
         summary = f"Deleted {ended.filter.queue} and {counted(ended.changed, 'task')}."
     session.confirm(ended, summary)
+    if ended.confirmation_id and ended.matched and not session.json:
+        note(f"To go ahead with these: shardq operation confirm {ended.id}")
     if ended.state == admin.OPERATION_STATE_STOPPED:
         raise Failure(f"Operation {ended.id} was stopped before its end.")
 

@@ -11,7 +11,7 @@ import click
 from shardq._command.exits import Exit, Failure
 from shardq.v1 import task_service_pb2 as service
 from shardq.v1.admin_service_pb2 import ListTasksRequest, TaskFilter
-from shardq.v1.task_pb2 import TASK_STATE_DONE, Task
+from shardq.v1.task_pb2 import TASK_STATE_DONE, Task, TaskState
 from shardq_cli import options
 from shardq_cli.session import Session, client_command
 from shardq_cli.showing.text import note, shortened
@@ -19,6 +19,22 @@ from shardq_cli.showing.values import word
 from shardq_cluster.values.error_text import main_line
 
 _MOST_GROUPS_NAMED = 3
+
+preconditions = options.together(
+    click.option("--if-id", type=options.TEXT, help="Only if it is still the run with this id."),
+    click.option(
+        "--if-state", type=options.one_of(TaskState.DESCRIPTOR), help="Only if it is in this state."
+    ),
+    click.option("--if-attempt", type=options.COUNT, help="Only if it is at this attempt."),
+)
+
+
+def _with_expectation(typed: dict[str, Any]) -> Any:
+    """The options as fields for a request, with its preconditions gathered in `expect`."""
+    fields = options.given(typed)
+    conditions = [name for name in fields if name.startswith("if_")]
+    expect = {name.removeprefix("if_"): fields.pop(name) for name in conditions}
+    return fields | {"expect": expect or None}
 
 
 @contextmanager
@@ -71,25 +87,27 @@ def await_task(session: Session, timeout: timedelta | None, **name: Any) -> None
 @client_command()
 @options.task_name
 @options.due
+@preconditions
 def reschedule(session: Session, **fields: Any) -> None:
     """Move a pending task, or revive a dead or cancelled one.
 
     With neither --delay nor --at, it is due now.
     """
     with hinting_at_groups(session, fields):
-        task = session.ask(service.RescheduleRequest(**options.given(fields))).task
+        task = session.ask(service.RescheduleRequest(**_with_expectation(fields))).task
     session.confirm(task, f"{task.key} in {task.queue} is due {word(task, 'due_time')}.")
 
 
 @client_command()
 @options.task_name
+@preconditions
 def cancel(session: Session, **name: Any) -> None:
     """Cancel a task.
 
     Exits with 1 if it is too late, because the task is done.
     """
     with hinting_at_groups(session, name):
-        task = session.ask(service.CancelRequest(**name)).task
+        task = session.ask(service.CancelRequest(**_with_expectation(name))).task
     if task.state == TASK_STATE_DONE:
         session.confirm(task, "")
         raise Failure(f"{task.key} in {task.queue} is already done, so it was not cancelled.")
@@ -101,13 +119,14 @@ def cancel(session: Session, **name: Any) -> None:
 @options.payload
 @click.option("--error", help="Tell it that what it waits for has failed, and why.")
 @click.option("--name", type=options.TEXT, help="For a workflow: the signal that it waits for.")
+@preconditions
 def signal(session: Session, **fields: Any) -> None:
     """Wake a parked task, and hand it the payload.
 
     A task that has not parked yet keeps the signal until it does. A workflow takes only signals
     with a --name, in the order in which they came.
     """
-    fields = options.given(fields)
+    fields = _with_expectation(fields)
     with hinting_at_groups(session, fields):
         task = session.ask(service.SignalRequest(data=fields.pop("payload", b""), **fields)).task
     session.confirm(task, f"Signalled {task.key} in {task.queue}; it is {word(task, 'state')}.")

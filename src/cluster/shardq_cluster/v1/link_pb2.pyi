@@ -314,6 +314,8 @@ class Request(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     SUBJECTS_FIELD_NUMBER: _builtins.int
+    EXPECT_FIELD_NUMBER: _builtins.int
+    EXPECT_REVISION_FIELD_NUMBER: _builtins.int
     ENQUEUE_FIELD_NUMBER: _builtins.int
     SETTLE_FIELD_NUMBER: _builtins.int
     TAKE_FIELD_NUMBER: _builtins.int
@@ -360,6 +362,7 @@ class Request(_message.Message):
     PAUSE_SCHEDULE_FIELD_NUMBER: _builtins.int
     FIRE_SCHEDULE_FIELD_NUMBER: _builtins.int
     id: _builtins.int
+    expect_revision: _builtins.int
     list_workers: _builtins.str
     """The argument is a queue, or empty for all."""
     await_recalls: _builtins.str
@@ -369,6 +372,10 @@ class Request(_message.Message):
     @_builtins.property
     def subjects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The identities or lease tokens that the operation is about."""
+
+    @_builtins.property
+    def expect(self) -> _task_service_pb2.ExpectedTask:
+        """Preconditions on the subject: a task, or a chain."""
 
     @_builtins.property
     def enqueue(self) -> Global___Enqueue: ...
@@ -473,6 +480,8 @@ class Request(_message.Message):
         *,
         id: _builtins.int = ...,
         subjects: _abc.Iterable[_builtins.bytes] | None = ...,
+        expect: _task_service_pb2.ExpectedTask | None = ...,
+        expect_revision: _builtins.int | None = ...,
         enqueue: Global___Enqueue | None = ...,
         settle: Global___Settle | None = ...,
         take: Global___Take | None = ...,
@@ -519,12 +528,17 @@ class Request(_message.Message):
         pause_schedule: _builtins.bool = ...,
         fire_schedule: _admin_service_pb2.FireScheduleRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "fire_schedule", b"fire_schedule", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "pause_schedule", b"pause_schedule", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "fire_schedule", b"fire_schedule", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "pause_schedule", b"pause_schedule", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "fire_schedule", b"fire_schedule", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "pause_schedule", b"pause_schedule", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "fire_schedule", b"fire_schedule", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "pause_schedule", b"pause_schedule", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__expect_revision: _TypeAlias = _typing.Literal["expect_revision"]  # noqa: Y015
+    _WhichOneofArgType__expect_revision: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision"]  # noqa: Y015
     _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call", "consumers", "list_workers", "advance_clock", "adopt_rows", "update_tenant", "count_tenants", "await_recalls", "list_steps", "named_signal", "delete_chain", "oldest_parcel", "pause_schedule", "fire_schedule"]  # noqa: Y015
     _WhichOneofArgType_operation: _TypeAlias = _typing.Literal["operation", b"operation"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expect_revision) -> _WhichOneofReturnType__expect_revision | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_operation) -> _WhichOneofReturnType_operation | None: ...
 
 Global___Request: _TypeAlias = Request  # noqa: Y015

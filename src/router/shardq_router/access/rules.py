@@ -140,6 +140,9 @@ RULES = {
     "AdminService/StopOperation": Rule(
         ADMINISTER, record=OPERATION, stored=lambda request: {"id": request.id}
     ),
+    "AdminService/ConfirmOperation": Rule(
+        ADMINISTER, record=OPERATION, stored=lambda request: {"id": request.id}
+    ),
     "AdminService/ListOperations": Rule(ADMINISTER, lists=OPERATION),
     "AdminService/PutSchedule": Rule(
         ADMINISTER,

@@ -150,6 +150,11 @@ class Api:
         finally:
             self._observe(rpc, code, began)
 
+    def unreachable_shards(self) -> list[str]:
+        """Those that own slots and have no node serving now. Asks no shard."""
+        topology = self._shards.topology
+        return [name for name in topology.shards_with_slots() if name not in topology.leaders]
+
     def close(self) -> None:
         self._open_calls.close()
 

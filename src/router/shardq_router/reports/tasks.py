@@ -7,10 +7,11 @@ from shardq.limits import MAX_ERROR_BYTES
 from shardq.v1.admin_service_pb2 import (
     ErrorGroup,
     ListTasksResponse,
+    SummarizeErrorsRequest,
     SummarizeErrorsResponse,
     TaskFilter,
 )
-from shardq.v1.task_pb2 import TaskState
+from shardq.v1.task_pb2 import DEAD_REASON_PERMANENT_FAILURE, TaskState
 from shardq_cluster.errors import Invalid
 from shardq_cluster.link.pages import in_order
 from shardq_cluster.link.shard_client import ShardClient
@@ -18,12 +19,13 @@ from shardq_cluster.v1.link_pb2 import (
     ListTasks,
     Request,
 )
-from shardq_cluster.values.error_text import main_line
+from shardq_cluster.values.error_text import error_kind, main_line
 from shardq_router.reports.paging import ask_some, first_page, read_page_token
 from shardq_router.requests import validate
 
 _SUMMARY_SECONDS = 0.3
 _SUMMARY_TASKS = 5000
+_SUMMARY_GROUPS = 100
 
 
 def check_filter(wanted: TaskFilter) -> None:
@@ -36,7 +38,8 @@ def check_filter(wanted: TaskFilter) -> None:
     validate.check_key(wanted.group, "filter.group")
     validate.check_tenant(wanted.tenant, "filter.tenant")
     validate.check_headers(wanted.headers)
-    validate.check_size(len(wanted.error_text.encode()), "filter.error_text", MAX_ERROR_BYTES)
+    for name in ("error_text", "error_line", "error_kind"):
+        validate.check_size(len(getattr(wanted, name).encode()), f"filter.{name}", MAX_ERROR_BYTES)
     validate.check_time(wanted.start_time, "filter.start_time")
     validate.check_time(wanted.end_time, "filter.end_time")
 
@@ -48,22 +51,32 @@ async def list_tasks(shards: ShardClient, asked: ListTasks) -> ListTasksResponse
     return ListTasksResponse(tasks=tasks, next_page_token=token, unreachable_shards=missing)
 
 
-async def summarize_errors(shards: ShardClient, wanted: TaskFilter) -> SummarizeErrorsResponse:
-    summary = SummarizeErrorsResponse(partial=True)
+async def summarize_errors(
+    shards: ShardClient, request: SummarizeErrorsRequest
+) -> SummarizeErrorsResponse:
+    summary = SummarizeErrorsResponse()
     groups: dict[str, ErrorGroup] = {}
-    asked = ListTasks(filter=wanted, limit=1000)
+    missing: set[str] = set()
+    name_of = error_kind if request.by_kind else main_line
+    asked = ListTasks(filter=request.filter, limit=1000)
     give_up = time.monotonic() + _SUMMARY_SECONDS
-    while summary.partial and summary.sampled < _SUMMARY_TASKS and time.monotonic() < give_up:
+    while True:
         page = await list_tasks(shards, asked)
         for task in page.tasks:
-            line = main_line(task.last_error)
-            if line not in groups:
-                groups[line] = ErrorGroup(error=line, example=task)
-            groups[line].count += 1
+            name = name_of(task.last_error)
+            if name not in groups:
+                task.ClearField("history")
+                groups[name] = ErrorGroup(error=name, example=task)
+            groups[name].count += 1
+            groups[name].permanent += task.dead_reason == DEAD_REASON_PERMANENT_FAILURE
         summary.sampled += len(page.tasks)
+        missing.update(page.unreachable_shards)
         asked.after = read_page_token(page.next_page_token)
-        summary.partial = bool(asked.after or page.unreachable_shards)
-        if not asked.after:
+        if not asked.after or summary.sampled >= _SUMMARY_TASKS or time.monotonic() > give_up:
             break
-    summary.groups.extend(nlargest(100, groups.values(), key=lambda group: group.count))
+    summary.partial = bool(asked.after or missing)
+    summary.unreachable_shards.extend(sorted(missing))
+    summary.groups.extend(nlargest(_SUMMARY_GROUPS, groups.values(), key=lambda each: each.count))
+    summary.omitted_groups = len(groups) - len(summary.groups)
+    summary.omitted_tasks = summary.sampled - sum(group.count for group in summary.groups)
     return summary

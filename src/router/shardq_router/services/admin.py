@@ -59,7 +59,7 @@ class AdminService(OperationCalls, ScheduleCalls, TenantCalls):
     ) -> api.SummarizeErrorsResponse:
         check_filter(request.filter)
         request.filter.state = request.filter.state or TASK_STATE_DEAD
-        return await summarize_errors(self._shards, request.filter)
+        return await summarize_errors(self._shards, request)
 
     async def ListWorkers(self, request: api.ListWorkersRequest) -> api.ListWorkersResponse:
         if request.queue:

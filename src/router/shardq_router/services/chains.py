@@ -46,7 +46,9 @@ class ChainService:
         return api.AwaitChainResponse(chain=_show(reply.task.payload))
 
     async def AbortChain(self, request: api.AbortChainRequest) -> api.AbortChainResponse:
-        return api.AbortChainResponse(chain=await self._call(request, True, abort_chain=Empty()))
+        expected = request.expect_revision if request.HasField("expect_revision") else None
+        chain = await self._call(request, True, abort_chain=Empty(), expect_revision=expected)
+        return api.AbortChainResponse(chain=chain)
 
     async def RetryChain(self, request: api.RetryChainRequest) -> api.RetryChainResponse:
         validate.check_key(request.from_step, "from_step", _STEP_NAME_BYTES)

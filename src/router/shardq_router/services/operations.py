@@ -10,7 +10,7 @@ from google.protobuf.empty_pb2 import Empty
 
 from shardq.v1 import admin_service_pb2 as api
 from shardq.v1 import task_pb2 as tasks
-from shardq_cluster.errors import Invalid, NotFound, Unreachable, quoted
+from shardq_cluster.errors import Invalid, NotFound, NotNow, Unreachable, quoted
 from shardq_cluster.format.records import (
     OPERATION_ID_LENGTH,
     OPERATIONS,
@@ -76,6 +76,24 @@ class OperationCalls:
                     operation = await self._call(Request(subjects=asked.subjects, wait=Empty()))
         return api.StopOperationResponse(operation=operation)
 
+    async def ConfirmOperation(
+        self, request: api.ConfirmOperationRequest
+    ) -> api.ConfirmOperationResponse:
+        _check_rate(request.rate)
+        self._shards.require_level(2, "ConfirmOperation")
+        count = await self._call(Request(subjects=_subjects(request.id), get=Empty()))
+        if not count.dry_run:
+            raise NotNow("only a dry run can be confirmed")
+        operation = api.Operation(
+            id=count.confirmation_id,
+            kind=count.kind,
+            filter=count.filter,
+            rate=request.rate,
+            count_time=count.create_time,
+            counted=count.matched if count.state == api.OPERATION_STATE_DONE else 0,
+        )
+        return api.ConfirmOperationResponse(operation=await self._start(operation))
+
     async def ListOperations(
         self, request: api.ListOperationsRequest
     ) -> api.ListOperationsResponse:
@@ -104,17 +122,23 @@ def _described(request: BulkRequest, kind: api.OperationKind.ValueType) -> api.O
     check_filter(request.filter)
     if not request.filter.ListFields() and not request.all and not request.dry_run:
         raise Invalid("the filter is empty; to act on every task of every queue, set all")
-    if not (request.rate == 0 or 0.001 <= request.rate <= 1e9):
-        raise Invalid(f"rate is {request.rate}; must be 0 (no limit), or 0.001 or more")
+    _check_rate(request.rate)
     operation = api.Operation(
         kind=kind, filter=request.filter, dry_run=request.dry_run, rate=request.rate
     )
     # The same request_id with another filter is another operation, and reveals nothing of this.
     repeatable = request.request_id.encode() or secrets.token_bytes()
-    operation.id = sha256(operation.SerializeToString(deterministic=True) + repeatable).hexdigest()[
-        :OPERATION_ID_LENGTH
-    ]
+    operation.id = _id_from(operation.SerializeToString(deterministic=True) + repeatable)
     return operation
+
+
+def _check_rate(rate: float) -> None:
+    if not (rate == 0 or 0.001 <= rate <= 1e9):
+        raise Invalid(f"rate is {rate}; must be 0 (no limit), or 0.001 or more")
+
+
+def _id_from(seed: bytes) -> str:
+    return sha256(seed).hexdigest()[:OPERATION_ID_LENGTH]
 
 
 def _subjects(operation_id: str) -> list[bytes]:
@@ -124,4 +148,7 @@ def _subjects(operation_id: str) -> list[bytes]:
 
 
 def _show(data: bytes) -> api.Operation:
-    return OperationRecord.FromString(data).operation
+    operation = OperationRecord.FromString(data).operation
+    if operation.dry_run:
+        operation.confirmation_id = _id_from(f"confirmation of {operation.id}".encode())
+    return operation

@@ -4,7 +4,8 @@ from google.protobuf.empty_pb2 import Empty
 
 from shardq.limits import MAX_STEP_NAME_BYTES
 from shardq.v1 import task_service_pb2 as api
-from shardq.v1.task_pb2 import TaskSignal
+from shardq.v1.task_pb2 import Task, TaskSignal, TaskState
+from shardq_cluster.errors import Invalid
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import Request
 from shardq_router.calls.load import Load
@@ -56,11 +57,11 @@ class TaskService:
     async def Reschedule(self, request: api.RescheduleRequest) -> api.RescheduleResponse:
         validate.check_when(request)
         asked = Request(subjects=[validate.check_ref(request)], reschedule=request)
-        return api.RescheduleResponse(task=(await self._shards.call(asked)).task)
+        return api.RescheduleResponse(task=await self._change(asked, request.expect))
 
     async def Cancel(self, request: api.CancelRequest) -> api.CancelResponse:
         asked = Request(subjects=[validate.check_ref(request)], cancel=Empty())
-        return api.CancelResponse(task=(await self._shards.call(asked)).task)
+        return api.CancelResponse(task=await self._change(asked, request.expect))
 
     async def Await(self, request: api.AwaitRequest) -> api.AwaitResponse:
         return api.AwaitResponse(task=await wait(self._shards, validate.check_ref(request)))
@@ -76,7 +77,7 @@ class TaskService:
             validate.check_key(request.name, "name", MAX_STEP_NAME_BYTES)
             request.error = signal.error
             asked.named_signal.CopyFrom(request)
-        return api.SignalResponse(task=(await self._shards.call(asked)).task)
+        return api.SignalResponse(task=await self._change(asked, request.expect))
 
     async def ListSteps(self, request: api.ListStepsRequest) -> api.ListStepsResponse:
         self._shards.require_level(2, "ListSteps")
@@ -89,3 +90,11 @@ class TaskService:
         if page.steps and (last := page.steps[-1].revision) < page.flow.revision:
             page.next_page_token = page_token(last.to_bytes(7))
         return page
+
+    async def _change(self, asked: Request, expect: api.ExpectedTask) -> Task:
+        if expect.ByteSize():
+            validate.check_key(expect.id, "expect.id")
+            if expect.state not in TaskState.values():
+                raise Invalid(f"expect.state is {expect.state}, which is not a TaskState")
+            asked.expect.CopyFrom(expect)
+        return (await self._shards.call(asked)).task

@@ -20,6 +20,9 @@ from shardq._wire.connection import pause_after
 from shardq.errors import DeadlineExceeded, InvalidArgument
 from shardq.v1 import admin_service_pb2 as api
 
+# For these an empty text selects the tasks that have none.
+_EMPTY_MEANS_NONE = ("group", "error_line", "error_kind")
+
 
 class BulkOptions(TaskFilter, total=False):
     all: bool
@@ -45,6 +48,7 @@ class ErrorGroup:
     error: str
     count: int
     example: Task
+    permanent: int = 0
 
 
 class Bulk(Base):
@@ -74,6 +78,11 @@ class Bulk(Base):
         return await self._operation(build(api.GetOperationRequest, id=id))
 
     @operation
+    async def confirm_operation(self, id: str, *, rate: float | None = None) -> Operation:
+        """Do what a dry run has counted, once, and to no task that came after the count."""
+        return await self._operation(build(api.ConfirmOperationRequest, id=id, rate=rate))
+
+    @operation
     async def stop_operation(self, id: str) -> Operation:
         """Stop an operation. What it has changed stays changed."""
         return await self._operation(build(api.StopOperationRequest, id=id))
@@ -100,12 +109,19 @@ class Bulk(Base):
 
     @operation
     async def summarize_errors(
-        self, queue: str = "", **matching: Unpack[TaskFilter]
+        self, queue: str = "", *, by_kind: bool = False, **matching: Unpack[TaskFilter]
     ) -> list[ErrorGroup]:
-        """Group a sample of matching tasks (default: dead ones) by error, the commonest first."""
+        """Group a sample of matching tasks (default: dead ones) by error, the commonest first.
+
+        A group's `error` selects exactly its tasks as a filter's `error_line`. With `by_kind`,
+        ids, numbers and URLs make no difference, and it is a filter's `error_kind`.
+        """
         wanted = build(api.TaskFilter, queue=queue, **matching)
-        response = await self._call(api.SummarizeErrorsRequest(filter=wanted))
-        return [ErrorGroup(each.error, each.count, Task(each.example)) for each in response.groups]
+        response = await self._call(api.SummarizeErrorsRequest(filter=wanted, by_kind=by_kind))
+        return [
+            ErrorGroup(each.error, each.count, Task(each.example), each.permanent)
+            for each in response.groups
+        ]
 
     async def _start(
         self, kind: type[Message], queue: str, options: Mapping[str, Any]
@@ -114,7 +130,7 @@ class Bulk(Base):
         manner = {name: matching.pop(name, None) for name in ("all", "dry_run", "rate")}
         for name, value in matching.items():
             # A variable that happens to be empty must not widen what is deleted.
-            if not value and (name, value) != ("group", ""):
+            if not value and not (value == "" and name in _EMPTY_MEANS_NONE):
                 raise InvalidArgument(f"{name} is {value!r}; leave it out to match every task")
         wanted = build(api.TaskFilter, queue=queue, **matching)
         return await self._operation(build(kind, filter=wanted, request_id=new_key(), **manner))

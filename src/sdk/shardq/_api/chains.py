@@ -91,15 +91,32 @@ class Chains(Base):
         return to_record(Chain, (await self._wait(request, timeout)).chain)
 
     @operation
-    async def abort_chain(self, id: str, *, resource: str = "") -> Chain:
-        """Cancel the present step, run no more, and free the resource."""
-        return await self._chain(build(api.AbortChainRequest, id=id, resource=resource))
+    async def abort_chain(
+        self, id: str, *, resource: str = "", expect: Chain | None = None
+    ) -> Chain:
+        """Cancel the present step, run no more, and free the resource.
+
+        With `expect`, a chain that has ended or started again since raises FailedPrecondition.
+        """
+        revision = expect.revision if expect else None
+        return await self._chain(
+            build(api.AbortChainRequest, id=id, resource=resource, expect_revision=revision)
+        )
 
     @operation
     async def retry_chain(
-        self, id: str, *, resource: str = "", from_step: str = "", only_step: bool = False
+        self,
+        id: str,
+        *,
+        resource: str = "",
+        from_step: str = "",
+        only_step: bool = False,
+        expect: Chain | None = None,
     ) -> Chain:
-        """Run a chain again from a step (default: the one at which it stopped)."""
+        """Run a chain again from a step (default: the one at which it stopped).
+
+        Steps that are not done follow, also after an abort. `expect`: see `abort_chain`.
+        """
         return await self._chain(
             build(
                 api.RetryChainRequest,
@@ -107,6 +124,7 @@ class Chains(Base):
                 resource=resource,
                 from_step=from_step,
                 only_step=only_step,
+                expect_revision=expect.revision if expect else None,
             )
         )
 

@@ -23,6 +23,8 @@ class TaskFilter(TypedDict, total=False):
     tenant: str | None
     headers: Mapping[str, str] | None
     error_text: str | None
+    error_line: str | None
+    error_kind: str | None
     start_time: datetime | None
     end_time: datetime | None
 
@@ -43,17 +45,31 @@ class Tasks(Base):
         group: str = "",
         delay: Span | None = None,
         due_time: datetime | None = None,
+        expect: Task | None = None,
     ) -> Task:
-        """Move a pending task either way (default: to now), or revive a dead or cancelled one."""
+        """Move a pending task either way (default: to now), or revive a dead or cancelled one.
+
+        With `expect`, a task that has changed since that was read raises FailedPrecondition.
+        """
         request = build(
-            api.RescheduleRequest, queue=queue, key=key, group=group, delay=delay, due_time=due_time
+            api.RescheduleRequest,
+            queue=queue,
+            key=key,
+            group=group,
+            delay=delay,
+            due_time=due_time,
+            expect=_expected(expect),
         )
         return Task((await self._call(request)).task)
 
     @operation
-    async def cancel(self, queue: str, key: str, *, group: str = "") -> Task:
-        """Cancel a task. If it comes back "done", this was too late."""
-        request = build(api.CancelRequest, queue=queue, key=key, group=group)
+    async def cancel(
+        self, queue: str, key: str, *, group: str = "", expect: Task | None = None
+    ) -> Task:
+        """Cancel a task. If it comes back "done", this was too late. `expect`: see `reschedule`."""
+        request = build(
+            api.CancelRequest, queue=queue, key=key, group=group, expect=_expected(expect)
+        )
         return Task((await self._call(request)).task)
 
     @operation
@@ -74,10 +90,12 @@ class Tasks(Base):
         group: str = "",
         error: str = "",
         name: str = "",
+        expect: Task | None = None,
     ) -> Task:
         """Wake a parked task, or store the signal for its next `Park`.
 
         With a `name` it is for a workflow's `flow.signal`, and is kept in order until it is taken.
+        `expect`: see `reschedule`.
         """
         encoded = encode(data, "the signal's data")
         request = build(
@@ -88,6 +106,7 @@ class Tasks(Base):
             data=encoded,
             error=error,
             name=name,
+            expect=_expected(expect),
         )
         return Task((await self._call(request)).task)
 
@@ -112,3 +131,16 @@ class Tasks(Base):
         async for page in self._pages(request):
             for message in page.tasks:
                 yield Task(message)
+
+
+def _expected(task: Task | None) -> api.ExpectedTask | None:
+    if task is None:
+        return None
+    seen = task._message
+    return api.ExpectedTask(
+        id=seen.id,
+        state=seen.state,
+        attempt=seen.attempt,
+        due_time=seen.due_time,
+        flow_steps=seen.flow.steps,
+    )

@@ -68,6 +68,9 @@ def is_repeatable(method: Method, request: Any) -> bool:
             return all(task.key for task in request.tasks)
         case "Call":
             return bool(request.task.key)
+        case "Reschedule" | "Cancel":
+            # The copy would be refused for what the first had changed.
+            return not request.HasField("expect")
         case "StartChain":
             return bool(request.id)
         case "RetryTasks" | "CancelTasks" | "DeleteTasks" | "FireSchedule":

@@ -767,6 +767,8 @@ class TaskFilter(_message.Message):
     END_TIME_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
+    ERROR_LINE_FIELD_NUMBER: _builtins.int
+    ERROR_KIND_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """Empty: every queue."""
     state: _task_pb2.TaskState.ValueType
@@ -781,6 +783,14 @@ class TaskFilter(_message.Message):
     """Exactly this key."""
     tenant: _builtins.str
     """Set to empty for tasks without a tenant. Needs level 2."""
+    error_line: _builtins.str
+    """The main line of last_error is exactly this: the exception that ends a Python traceback, or
+    else the first line, cut to 200 characters. Set to empty for no error. Needs level 2.
+    """
+    error_kind: _builtins.str
+    """The main line is exactly this once its ids, numbers and URLs have each become `*`, as in
+    "order * not found". Set to empty for no error. Needs level 2.
+    """
     @_builtins.property
     def headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Tasks that have all these headers, with these values."""
@@ -806,15 +816,25 @@ class TaskFilter(_message.Message):
         end_time: _timestamp_pb2.Timestamp | None = ...,
         key: _builtins.str = ...,
         tenant: _builtins.str | None = ...,
+        error_line: _builtins.str | None = ...,
+        error_kind: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_tenant", b"_tenant", "end_time", b"end_time", "group", b"group", "start_time", b"start_time", "tenant", b"tenant"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_error_kind", b"_error_kind", "_error_line", b"_error_line", "_group", b"_group", "_tenant", b"_tenant", "end_time", b"end_time", "error_kind", b"error_kind", "error_line", b"error_line", "group", b"group", "start_time", b"start_time", "tenant", b"tenant"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_tenant", b"_tenant", "end_time", b"end_time", "error_text", b"error_text", "group", b"group", "headers", b"headers", "key", b"key", "key_prefix", b"key_prefix", "queue", b"queue", "start_time", b"start_time", "state", b"state", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error_kind", b"_error_kind", "_error_line", b"_error_line", "_group", b"_group", "_tenant", b"_tenant", "end_time", b"end_time", "error_kind", b"error_kind", "error_line", b"error_line", "error_text", b"error_text", "group", b"group", "headers", b"headers", "key", b"key", "key_prefix", b"key_prefix", "queue", b"queue", "start_time", b"start_time", "state", b"state", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__error_kind: _TypeAlias = _typing.Literal["error_kind"]  # noqa: Y015
+    _WhichOneofArgType__error_kind: _TypeAlias = _typing.Literal["_error_kind", b"_error_kind"]  # noqa: Y015
+    _WhichOneofReturnType__error_line: _TypeAlias = _typing.Literal["error_line"]  # noqa: Y015
+    _WhichOneofArgType__error_line: _TypeAlias = _typing.Literal["_error_line", b"_error_line"]  # noqa: Y015
     _WhichOneofReturnType__group: _TypeAlias = _typing.Literal["group"]  # noqa: Y015
     _WhichOneofArgType__group: _TypeAlias = _typing.Literal["_group", b"_group"]  # noqa: Y015
     _WhichOneofReturnType__tenant: _TypeAlias = _typing.Literal["tenant"]  # noqa: Y015
     _WhichOneofArgType__tenant: _TypeAlias = _typing.Literal["_tenant", b"_tenant"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__error_kind) -> _WhichOneofReturnType__error_kind | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__error_line) -> _WhichOneofReturnType__error_line | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__group) -> _WhichOneofReturnType__group | None: ...
     @_typing.overload
@@ -901,6 +921,9 @@ class SummarizeErrorsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     FILTER_FIELD_NUMBER: _builtins.int
+    BY_KIND_FIELD_NUMBER: _builtins.int
+    by_kind: _builtins.bool
+    """Group by TaskFilter.error_kind, in place of error_line. Needs level 2."""
     @_builtins.property
     def filter(self) -> Global___TaskFilter:
         """An unspecified state means dead."""
@@ -909,10 +932,11 @@ class SummarizeErrorsRequest(_message.Message):
         self,
         *,
         filter: Global___TaskFilter | None = ...,
+        by_kind: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_kind", b"by_kind", "filter", b"filter"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -927,13 +951,24 @@ class SummarizeErrorsResponse(_message.Message):
     GROUPS_FIELD_NUMBER: _builtins.int
     SAMPLED_FIELD_NUMBER: _builtins.int
     PARTIAL_FIELD_NUMBER: _builtins.int
+    OMITTED_GROUPS_FIELD_NUMBER: _builtins.int
+    OMITTED_TASKS_FIELD_NUMBER: _builtins.int
+    UNREACHABLE_SHARDS_FIELD_NUMBER: _builtins.int
     sampled: _builtins.int
     """How many tasks were looked at."""
     partial: _builtins.bool
     """More tasks may match, so the counts are lower bounds."""
+    omitted_groups: _builtins.int
+    """Smaller groups that were left out."""
+    omitted_tasks: _builtins.int
+    """The sampled tasks that are in those."""
     @_builtins.property
     def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ErrorGroup]:
         """Up to 100, the largest first."""
+
+    @_builtins.property
+    def unreachable_shards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Shards whose tasks are missing from the sample."""
 
     def __init__(
         self,
@@ -941,10 +976,13 @@ class SummarizeErrorsResponse(_message.Message):
         groups: _abc.Iterable[Global___ErrorGroup] | None = ...,
         sampled: _builtins.int = ...,
         partial: _builtins.bool = ...,
+        omitted_groups: _builtins.int = ...,
+        omitted_tasks: _builtins.int = ...,
+        unreachable_shards: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "partial", b"partial", "sampled", b"sampled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "omitted_groups", b"omitted_groups", "omitted_tasks", b"omitted_tasks", "partial", b"partial", "sampled", b"sampled", "unreachable_shards", b"unreachable_shards"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -959,13 +997,18 @@ class ErrorGroup(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     EXAMPLE_FIELD_NUMBER: _builtins.int
+    PERMANENT_FIELD_NUMBER: _builtins.int
     error: _builtins.str
-    """That line, cut to 200 characters; usable as a filter's error_text. Empty: no error."""
+    """That line, cut to 200 characters, or with by_kind its kind. As a filter's error_line, or
+    error_kind, it selects exactly this group. Empty: no error.
+    """
     count: _builtins.int
     """Among the sampled tasks."""
+    permanent: _builtins.int
+    """How many of them a worker failed with `permanent`."""
     @_builtins.property
     def example(self) -> _task_pb2.Task:
-        """One of them, without its payload."""
+        """One of them, without its payload and history."""
 
     def __init__(
         self,
@@ -973,10 +1016,11 @@ class ErrorGroup(_message.Message):
         error: _builtins.str = ...,
         count: _builtins.int = ...,
         example: _task_pb2.Task | None = ...,
+        permanent: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["example", b"example"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "error", b"error", "example", b"example"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "error", b"error", "example", b"example", "permanent", b"permanent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -999,6 +1043,9 @@ class Operation(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     FINISH_TIME_FIELD_NUMBER: _builtins.int
     WAITING_FOR_FIELD_NUMBER: _builtins.int
+    CONFIRMATION_ID_FIELD_NUMBER: _builtins.int
+    COUNT_TIME_FIELD_NUMBER: _builtins.int
+    COUNTED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """For GetOperation and StopOperation."""
     kind: Global___OperationKind.ValueType
@@ -1015,6 +1062,10 @@ class Operation(_message.Message):
     """Tasks changed so far. A batch that a crash interrupts may be missing from both counts."""
     waiting_for: _builtins.str
     """Why it makes no progress now, such as a shard out of reach. Usually empty."""
+    confirmation_id: _builtins.str
+    """Of a dry run: the id that its confirmation has, or would have."""
+    counted: _builtins.int
+    """Of a confirmation: what its dry run matched. 0 if that had not reached its end."""
     @_builtins.property
     def filter(self) -> Global___TaskFilter:
         """As requested."""
@@ -1026,6 +1077,10 @@ class Operation(_message.Message):
     @_builtins.property
     def finish_time(self) -> _timestamp_pb2.Timestamp:
         """When it was done or stopped. Until this is set, the counts may still rise."""
+
+    @_builtins.property
+    def count_time(self) -> _timestamp_pb2.Timestamp:
+        """Of a confirmation: when its dry run began."""
 
     def __init__(
         self,
@@ -1041,10 +1096,13 @@ class Operation(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         finish_time: _timestamp_pb2.Timestamp | None = ...,
         waiting_for: _builtins.str = ...,
+        confirmation_id: _builtins.str = ...,
+        count_time: _timestamp_pb2.Timestamp | None = ...,
+        counted: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "filter", b"filter", "finish_time", b"finish_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["count_time", b"count_time", "create_time", b"create_time", "filter", b"filter", "finish_time", b"finish_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "create_time", b"create_time", "dry_run", b"dry_run", "filter", b"filter", "finish_time", b"finish_time", "id", b"id", "kind", b"kind", "matched", b"matched", "rate", b"rate", "state", b"state", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "confirmation_id", b"confirmation_id", "count_time", b"count_time", "counted", b"counted", "create_time", b"create_time", "dry_run", b"dry_run", "filter", b"filter", "finish_time", b"finish_time", "id", b"id", "kind", b"kind", "matched", b"matched", "rate", b"rate", "state", b"state", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1379,6 +1437,56 @@ class StopOperationResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StopOperationResponse: _TypeAlias = StopOperationResponse  # noqa: Y015
+
+@_typing.final
+class ConfirmOperationRequest(_message.Message):
+    """Names a dry run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Required."""
+    rate: _builtins.float
+    """The most tasks a second. Default: as fast as leaves live traffic healthy."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        rate: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "rate", b"rate"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmOperationRequest: _TypeAlias = ConfirmOperationRequest  # noqa: Y015
+
+@_typing.final
+class ConfirmOperationResponse(_message.Message):
+    """The answer to ConfirmOperation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPERATION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def operation(self) -> Global___Operation:
+        """The one that does the work."""
+
+    def __init__(
+        self,
+        *,
+        operation: Global___Operation | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["operation", b"operation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["operation", b"operation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmOperationResponse: _TypeAlias = ConfirmOperationResponse  # noqa: Y015
 
 @_typing.final
 class ListOperationsRequest(_message.Message):

@@ -78,6 +78,11 @@ class AdminServiceStub(object):
                 request_serializer=shardq_dot_v1_dot_admin__service__pb2.StopOperationRequest.SerializeToString,
                 response_deserializer=shardq_dot_v1_dot_admin__service__pb2.StopOperationResponse.FromString,
                 _registered_method=True)
+        self.ConfirmOperation = channel.unary_unary(
+                '/shardq.v1.AdminService/ConfirmOperation',
+                request_serializer=shardq_dot_v1_dot_admin__service__pb2.ConfirmOperationRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_admin__service__pb2.ConfirmOperationResponse.FromString,
+                _registered_method=True)
         self.ListOperations = channel.unary_unary(
                 '/shardq.v1.AdminService/ListOperations',
                 request_serializer=shardq_dot_v1_dot_admin__service__pb2.ListOperationsRequest.SerializeToString,
@@ -237,6 +242,16 @@ class AdminServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ConfirmOperation(self, request, context):
+        """Does for real what a dry run has counted. Runs that were created after the count began are left
+        alone, and so are, for a filter on a finished state, those that finished after it. A dry run
+        starts one operation: a repeat returns it, whatever its rate and even if it was stopped.
+        FAILED_PRECONDITION if the operation is no dry run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListOperations(self, request, context):
         """Lists operations, newest first.
         """
@@ -391,6 +406,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.StopOperation,
                     request_deserializer=shardq_dot_v1_dot_admin__service__pb2.StopOperationRequest.FromString,
                     response_serializer=shardq_dot_v1_dot_admin__service__pb2.StopOperationResponse.SerializeToString,
+            ),
+            'ConfirmOperation': grpc.unary_unary_rpc_method_handler(
+                    servicer.ConfirmOperation,
+                    request_deserializer=shardq_dot_v1_dot_admin__service__pb2.ConfirmOperationRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_admin__service__pb2.ConfirmOperationResponse.SerializeToString,
             ),
             'ListOperations': grpc.unary_unary_rpc_method_handler(
                     servicer.ListOperations,
@@ -779,6 +799,33 @@ class AdminService(object):
             '/shardq.v1.AdminService/StopOperation',
             shardq_dot_v1_dot_admin__service__pb2.StopOperationRequest.SerializeToString,
             shardq_dot_v1_dot_admin__service__pb2.StopOperationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ConfirmOperation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.AdminService/ConfirmOperation',
+            shardq_dot_v1_dot_admin__service__pb2.ConfirmOperationRequest.SerializeToString,
+            shardq_dot_v1_dot_admin__service__pb2.ConfirmOperationResponse.FromString,
             options,
             channel_credentials,
             insecure,

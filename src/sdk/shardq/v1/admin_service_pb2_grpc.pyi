@@ -73,6 +73,12 @@ class AdminServiceStub:
     """Stops an operation after its present batch. What it has changed stays changed.
     FAILED_PRECONDITION for the deletion of a queue.
     """
+    ConfirmOperation: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ConfirmOperationRequest, _admin_service_pb2.ConfirmOperationResponse]
+    """Does for real what a dry run has counted. Runs that were created after the count began are left
+    alone, and so are, for a filter on a finished state, those that finished after it. A dry run
+    starts one operation: a repeat returns it, whatever its rate and even if it was stopped.
+    FAILED_PRECONDITION if the operation is no dry run.
+    """
     ListOperations: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListOperationsRequest, _admin_service_pb2.ListOperationsResponse]
     """Lists operations, newest first."""
     PutSchedule: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.PutScheduleRequest, _admin_service_pb2.PutScheduleResponse]
@@ -156,6 +162,12 @@ class AdminServiceAsyncStub(AdminServiceStub):
     StopOperation: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.StopOperationRequest, _admin_service_pb2.StopOperationResponse]  # type: ignore[assignment]
     """Stops an operation after its present batch. What it has changed stays changed.
     FAILED_PRECONDITION for the deletion of a queue.
+    """
+    ConfirmOperation: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ConfirmOperationRequest, _admin_service_pb2.ConfirmOperationResponse]  # type: ignore[assignment]
+    """Does for real what a dry run has counted. Runs that were created after the count began are left
+    alone, and so are, for a filter on a finished state, those that finished after it. A dry run
+    starts one operation: a repeat returns it, whatever its rate and even if it was stopped.
+    FAILED_PRECONDITION if the operation is no dry run.
     """
     ListOperations: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListOperationsRequest, _admin_service_pb2.ListOperationsResponse]  # type: ignore[assignment]
     """Lists operations, newest first."""
@@ -309,6 +321,18 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_admin_service_pb2.StopOperationResponse, _abc.Awaitable[_admin_service_pb2.StopOperationResponse]]:
         """Stops an operation after its present batch. What it has changed stays changed.
         FAILED_PRECONDITION for the deletion of a queue.
+        """
+
+    @_abc_1.abstractmethod
+    def ConfirmOperation(
+        self,
+        request: _admin_service_pb2.ConfirmOperationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.ConfirmOperationResponse, _abc.Awaitable[_admin_service_pb2.ConfirmOperationResponse]]:
+        """Does for real what a dry run has counted. Runs that were created after the count began are left
+        alone, and so are, for a filter on a finished state, those that finished after it. A dry run
+        starts one operation: a repeat returns it, whatever its rate and even if it was stopped.
+        FAILED_PRECONDITION if the operation is no dry run.
         """
 
     @_abc_1.abstractmethod

@@ -170,6 +170,7 @@ class Chain(_message.Message):
     FINISH_TIME_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """As started, or generated."""
     resource: _builtins.str
@@ -180,6 +181,8 @@ class Chain(_message.Message):
     """Why it failed or was aborted."""
     tenant: _builtins.str
     """As started."""
+    revision: _builtins.int
+    """Rises whenever it ends or starts again, and not from step to step."""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]:
         """In order."""
@@ -213,10 +216,11 @@ class Chain(_message.Message):
         finish_time: _timestamp_pb2.Timestamp | None = ...,
         error: _builtins.str = ...,
         tenant: _builtins.str = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "finish_time", b"finish_time", "notify", b"notify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "error", b"error", "finish_time", b"finish_time", "headers", b"headers", "id", b"id", "notify", b"notify", "resource", b"resource", "state", b"state", "steps", b"steps", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "error", b"error", "finish_time", b"finish_time", "headers", b"headers", "id", b"id", "notify", b"notify", "resource", b"resource", "revision", b"revision", "state", b"state", "steps", b"steps", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -504,21 +508,27 @@ class AbortChainRequest(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     RESOURCE_FIELD_NUMBER: _builtins.int
+    EXPECT_REVISION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Required."""
     resource: _builtins.str
     """Required if the chain has one."""
+    expect_revision: _builtins.int
+    """FAILED_PRECONDITION unless this is still the chain's revision. Needs level 2."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         resource: _builtins.str = ...,
+        expect_revision: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "expect_revision", b"expect_revision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "resource", b"resource"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "expect_revision", b"expect_revision", "id", b"id", "resource", b"resource"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__expect_revision: _TypeAlias = _typing.Literal["expect_revision"]  # noqa: Y015
+    _WhichOneofArgType__expect_revision: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expect_revision) -> _WhichOneofReturnType__expect_revision | None: ...
 
 Global___AbortChainRequest: _TypeAlias = AbortChainRequest  # noqa: Y015
 
@@ -556,6 +566,7 @@ class RetryChainRequest(_message.Message):
     RESOURCE_FIELD_NUMBER: _builtins.int
     FROM_STEP_FIELD_NUMBER: _builtins.int
     ONLY_STEP_FIELD_NUMBER: _builtins.int
+    EXPECT_REVISION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Required."""
     resource: _builtins.str
@@ -563,7 +574,11 @@ class RetryChainRequest(_message.Message):
     from_step: _builtins.str
     """The name of a step that the chain has reached. Absent: the one at which it stopped."""
     only_step: _builtins.bool
-    """Keep the results of later steps that are done. Steps that are not done still follow."""
+    """Keep the results of later steps that are done. Steps that are not done still follow, also
+    in a chain that was aborted.
+    """
+    expect_revision: _builtins.int
+    """FAILED_PRECONDITION unless this is still the chain's revision. Needs level 2."""
     def __init__(
         self,
         *,
@@ -571,12 +586,15 @@ class RetryChainRequest(_message.Message):
         resource: _builtins.str = ...,
         from_step: _builtins.str = ...,
         only_step: _builtins.bool = ...,
+        expect_revision: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "expect_revision", b"expect_revision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_step", b"from_step", "id", b"id", "only_step", b"only_step", "resource", b"resource"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "expect_revision", b"expect_revision", "from_step", b"from_step", "id", b"id", "only_step", b"only_step", "resource", b"resource"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__expect_revision: _TypeAlias = _typing.Literal["expect_revision"]  # noqa: Y015
+    _WhichOneofArgType__expect_revision: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expect_revision) -> _WhichOneofReturnType__expect_revision | None: ...
 
 Global___RetryChainRequest: _TypeAlias = RetryChainRequest  # noqa: Y015
 

@@ -18,7 +18,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from shardq.v1 import task_pb2 as shardq_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cshardq/v1/task_service.proto\x12\tshardq.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14shardq/v1/task.proto\"J\n\x0e\x45nqueueRequest\x12!\n\x05tasks\x18\x01 \x03(\x0b\x32\x12.shardq.v1.NewTask\x12\x15\n\rallow_partial\x18\x02 \x01(\x08\"<\n\x0f\x45nqueueResponse\x12)\n\x07results\x18\x01 \x03(\x0b\x32\x18.shardq.v1.EnqueueResult\"P\n\x14\x45nqueueStreamRequest\x12!\n\x05tasks\x18\x01 \x03(\x0b\x32\x12.shardq.v1.NewTask\x12\x15\n\rallow_partial\x18\x02 \x01(\x08\"B\n\x15\x45nqueueStreamResponse\x12)\n\x07results\x18\x01 \x03(\x0b\x32\x18.shardq.v1.EnqueueResult\"\x8f\x01\n\rEnqueueResult\x12*\n\x07outcome\x18\x01 \x01(\x0e\x32\x19.shardq.v1.EnqueueOutcome\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.shardq.v1.TaskState\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12\x11\n\tretryable\x18\x05 \x01(\x08\"\xf1\x01\n\x0bPullRequest\x12\x0e\n\x06queues\x18\x01 \x03(\t\x12\x16\n\tmax_tasks\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\'\n\x04wait\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\x05lease\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x0bsettlements\x18\x05 \x03(\x0b\x32\x15.shardq.v1.Settlement\x12\x1d\n\x15release_on_disconnect\x18\x06 \x01(\x08\x12\x0e\n\x06worker\x18\x07 \x01(\tB\x0c\n\n_max_tasks\"X\n\x0cPullResponse\x12\x1e\n\x05tasks\x18\x01 \x03(\x0b\x32\x0f.shardq.v1.Task\x12(\n\x07settled\x18\x02 \x03(\x0b\x32\x17.shardq.v1.SettleResult\"\xa9\x01\n\x10SubscribeRequest\x12\x0e\n\x06queues\x18\x01 \x03(\t\x12\x1a\n\rmax_in_flight\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12(\n\x05lease\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1d\n\x15release_on_disconnect\x18\x04 \x01(\x08\x12\x0e\n\x06worker\x18\x05 \x01(\tB\x10\n\x0e_max_in_flight\"3\n\x11SubscribeResponse\x12\x1e\n\x05tasks\x18\x01 \x03(\x0b\x32\x0f.shardq.v1.Task\";\n\rSettleRequest\x12*\n\x0bsettlements\x18\x01 \x03(\x0b\x32\x15.shardq.v1.Settlement\":\n\x0eSettleResponse\x12(\n\x07results\x18\x01 \x03(\x0b\x32\x17.shardq.v1.SettleResult\";\n\x0eGetTaskRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05group\x18\x03 \x01(\t\"0\n\x0fGetTaskResponse\x12\x1d\n\x04task\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Task\"\xa2\x01\n\x11RescheduleRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05group\x18\x03 \x01(\t\x12.\n\x08\x64ue_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x12*\n\x05\x64\x65lay\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationH\x00\x42\x06\n\x04when\"3\n\x12RescheduleResponse\x12\x1d\n\x04task\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Task\":\n\rCancelRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05group\x18\x03 \x01(\t\"/\n\x0e\x43\x61ncelResponse\x12\x1d\n\x04task\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Task\"9\n\x0c\x41waitRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05group\x18\x03 \x01(\t\".\n\rAwaitResponse\x12\x1d\n\x04task\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Task\"/\n\x0b\x43\x61llRequest\x12 \n\x04task\x18\x01 \x01(\x0b\x32\x12.shardq.v1.NewTask\"-\n\x0c\x43\x61llResponse\x12\x1d\n\x04task\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Task\"e\n\rSignalRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05group\x18\x03 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\r\n\x05\x65rror\x18\x05 \x01(\t\x12\x0c\n\x04name\x18\x06 \x01(\t\"/\n\x0eSignalResponse\x12\x1d\n\x04task\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Task\"Z\n\x0ePublishRequest\x12\r\n\x05topic\x18\x01 \x01(\t\x12!\n\x05tasks\x18\x02 \x03(\x0b\x32\x12.shardq.v1.NewTask\x12\x16\n\x0e\x61llow_unrouted\x18\x03 \x01(\x08\"!\n\x0fPublishResponse\x12\x0e\n\x06queues\x18\x01 \x03(\t\"\x95\x01\n\x10ListStepsRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05group\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x16\n\x0e\x61\x66ter_revision\x18\x06 \x01(\x03\x12\x17\n\x0finclude_results\x18\x07 \x01(\x08\"o\n\x11ListStepsResponse\x12\"\n\x05steps\x18\x01 \x03(\x0b\x32\x13.shardq.v1.FlowStep\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x1d\n\x04\x66low\x18\x03 \x01(\x0b\x32\x0f.shardq.v1.Flow*\xa9\x01\n\x0e\x45nqueueOutcome\x12\x1f\n\x1b\x45NQUEUE_OUTCOME_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x45NQUEUE_OUTCOME_CREATED\x10\x01\x12\x1d\n\x19\x45NQUEUE_OUTCOME_DUPLICATE\x10\x02\x12\x1c\n\x18\x45NQUEUE_OUTCOME_REPLACED\x10\x03\x12\x1c\n\x18\x45NQUEUE_OUTCOME_REJECTED\x10\x04\x32\xf7\x06\n\x0bTaskService\x12@\n\x07\x45nqueue\x12\x19.shardq.v1.EnqueueRequest\x1a\x1a.shardq.v1.EnqueueResponse\x12V\n\rEnqueueStream\x12\x1f.shardq.v1.EnqueueStreamRequest\x1a .shardq.v1.EnqueueStreamResponse(\x01\x30\x01\x12;\n\x04Pull\x12\x16.shardq.v1.PullRequest\x1a\x17.shardq.v1.PullResponse(\x01\x30\x01\x12H\n\tSubscribe\x12\x1b.shardq.v1.SubscribeRequest\x1a\x1c.shardq.v1.SubscribeResponse0\x01\x12=\n\x06Settle\x12\x18.shardq.v1.SettleRequest\x1a\x19.shardq.v1.SettleResponse\x12@\n\x07GetTask\x12\x19.shardq.v1.GetTaskRequest\x1a\x1a.shardq.v1.GetTaskResponse\x12I\n\nReschedule\x12\x1c.shardq.v1.RescheduleRequest\x1a\x1d.shardq.v1.RescheduleResponse\x12=\n\x06\x43\x61ncel\x12\x18.shardq.v1.CancelRequest\x1a\x19.shardq.v1.CancelResponse\x12:\n\x05\x41wait\x12\x17.shardq.v1.AwaitRequest\x1a\x18.shardq.v1.AwaitResponse\x12\x37\n\x04\x43\x61ll\x12\x16.shardq.v1.CallRequest\x1a\x17.shardq.v1.CallResponse\x12=\n\x06Signal\x12\x18.shardq.v1.SignalRequest\x1a\x19.shardq.v1.SignalResponse\x12@\n\x07Publish\x12\x19.shardq.v1.PublishRequest\x1a\x1a.shardq.v1.PublishResponse\x12\x46\n\tListSteps\x12\x1b.shardq.v1.ListStepsRequest\x1a\x1c.shardq.v1.ListStepsResponseB6\n\x0cio.shardq.v1B\x10TaskServiceProtoP\x01Z\x12shardq/v1;shardqv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cshardq/v1/task_service.proto\x12\tshardq.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14shardq/v1/task.proto\"J\n\x0e\x45nqueueRequest\x12!\n\x05tasks\x18\x01 \x03(\x0b\x32\x12.shardq.v1.NewTask\x12\x15\n\rallow_partial\x18\x02 \x01(\x08\"<\n\x0f\x45nqueueResponse\x12)\n\x07results\x18\x01 \x03(\x0b\x32\x18.shardq.v1.EnqueueResult\"P\n\x14\x45nqueueStreamRequest\x12!\n\x05tasks\x18\x01 \x03(\x0b\x32\x12.shardq.v1.NewTask\x12\x15\n\rallow_partial\x18\x02 \x01(\x08\"B\n\x15\x45nqueueStreamResponse\x12)\n\x07results\x18\x01 \x03(\x0b\x32\x18.shardq.v1.EnqueueResult\"\x8f\x01\n\rEnqueueResult\x12*\n\x07outcome\x18\x01 \x01(\x0e\x32\x19.shardq.v1.EnqueueOutcome\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.shardq.v1.TaskState\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12\x11\n\tretryable\x18\x05 \x01(\x08\"\xf1\x01\n\x0bPullRequest\x12\x0e\n\x06queues\x18\x01 \x03(\t\x12\x16\n\tmax_tasks\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\'\n\x04wait\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\x05lease\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x0bsettlements\x18\x05 \x03(\x0b\x32\x15.shardq.v1.Settlement\x12\x1d\n\x15release_on_disconnect\x18\x06 \x01(\x08\x12\x0e\n\x06worker\x18\x07 \x01(\tB\x0c\n\n_max_tasks\"X\n\x0cPullResponse\x12\x1e\n\x05tasks\x18\x01 \x03(\x0b\x32\x0f.shardq.v1.Task\x12(\n\x07settled\x18\x02 \x03(\x0b\x32\x17.shardq.v1.SettleResult\"\xa9\x01\n\x10SubscribeRequest\x12\x0e\n\x06queues\x18\x01 \x03(\t\x12\x1a\n\rmax_in_flight\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12(\n\x05lease\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1d\n\x15release_on_disconnect\x18\x04 \x01(\x08\x12\x0e\n\x06worker\x18\x05 \x01(\tB\x10\n\x0e_max_in_flight\"3\n\x11SubscribeResponse\x12\x1e\n\x05tasks\x18\x01 \x03(\x0b\x32\x0f.shardq.v1.Task\";\n\rSettleRequest\x12*\n\x0bsettlements\x18\x01 \x03(\x0b\x32\x15.shardq.v1.Settlement\":\n\x0eSettleResponse\x12(\n\x07results\x18\x01 \x03(\x0b\x32\x17.shardq.v1.SettleResult\";\n\x0eGetTaskRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05group\x18\x03 \x01(\t\"0\n\x0fGetTaskResponse\x12\x1d\n\x04task\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Task\"\xb7\x01\n\x0c\x45xpectedTask\x12\n\n\x02id\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.shardq.v1.TaskState\x12\x14\n\x07\x61ttempt\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12,\n\x08\x64ue_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\nflow_steps\x18\x05 \x01(\x05H\x01\x88\x01\x01\x42\n\n\x08_attemptB\r\n\x0b_flow_steps\"\xcb\x01\n\x11RescheduleRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05group\x18\x03 \x01(\t\x12.\n\x08\x64ue_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x12*\n\x05\x64\x65lay\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationH\x00\x12\'\n\x06\x65xpect\x18\x06 \x01(\x0b\x32\x17.shardq.v1.ExpectedTaskB\x06\n\x04when\"3\n\x12RescheduleResponse\x12\x1d\n\x04task\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Task\"c\n\rCancelRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05group\x18\x03 \x01(\t\x12\'\n\x06\x65xpect\x18\x04 \x01(\x0b\x32\x17.shardq.v1.ExpectedTask\"/\n\x0e\x43\x61ncelResponse\x12\x1d\n\x04task\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Task\"9\n\x0c\x41waitRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05group\x18\x03 \x01(\t\".\n\rAwaitResponse\x12\x1d\n\x04task\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Task\"/\n\x0b\x43\x61llRequest\x12 \n\x04task\x18\x01 \x01(\x0b\x32\x12.shardq.v1.NewTask\"-\n\x0c\x43\x61llResponse\x12\x1d\n\x04task\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Task\"\x8e\x01\n\rSignalRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05group\x18\x03 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\r\n\x05\x65rror\x18\x05 \x01(\t\x12\x0c\n\x04name\x18\x06 \x01(\t\x12\'\n\x06\x65xpect\x18\x07 \x01(\x0b\x32\x17.shardq.v1.ExpectedTask\"/\n\x0eSignalResponse\x12\x1d\n\x04task\x18\x01 \x01(\x0b\x32\x0f.shardq.v1.Task\"Z\n\x0ePublishRequest\x12\r\n\x05topic\x18\x01 \x01(\t\x12!\n\x05tasks\x18\x02 \x03(\x0b\x32\x12.shardq.v1.NewTask\x12\x16\n\x0e\x61llow_unrouted\x18\x03 \x01(\x08\"!\n\x0fPublishResponse\x12\x0e\n\x06queues\x18\x01 \x03(\t\"\x95\x01\n\x10ListStepsRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05group\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x16\n\x0e\x61\x66ter_revision\x18\x06 \x01(\x03\x12\x17\n\x0finclude_results\x18\x07 \x01(\x08\"o\n\x11ListStepsResponse\x12\"\n\x05steps\x18\x01 \x03(\x0b\x32\x13.shardq.v1.FlowStep\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x1d\n\x04\x66low\x18\x03 \x01(\x0b\x32\x0f.shardq.v1.Flow*\xa9\x01\n\x0e\x45nqueueOutcome\x12\x1f\n\x1b\x45NQUEUE_OUTCOME_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x45NQUEUE_OUTCOME_CREATED\x10\x01\x12\x1d\n\x19\x45NQUEUE_OUTCOME_DUPLICATE\x10\x02\x12\x1c\n\x18\x45NQUEUE_OUTCOME_REPLACED\x10\x03\x12\x1c\n\x18\x45NQUEUE_OUTCOME_REJECTED\x10\x04\x32\xf7\x06\n\x0bTaskService\x12@\n\x07\x45nqueue\x12\x19.shardq.v1.EnqueueRequest\x1a\x1a.shardq.v1.EnqueueResponse\x12V\n\rEnqueueStream\x12\x1f.shardq.v1.EnqueueStreamRequest\x1a .shardq.v1.EnqueueStreamResponse(\x01\x30\x01\x12;\n\x04Pull\x12\x16.shardq.v1.PullRequest\x1a\x17.shardq.v1.PullResponse(\x01\x30\x01\x12H\n\tSubscribe\x12\x1b.shardq.v1.SubscribeRequest\x1a\x1c.shardq.v1.SubscribeResponse0\x01\x12=\n\x06Settle\x12\x18.shardq.v1.SettleRequest\x1a\x19.shardq.v1.SettleResponse\x12@\n\x07GetTask\x12\x19.shardq.v1.GetTaskRequest\x1a\x1a.shardq.v1.GetTaskResponse\x12I\n\nReschedule\x12\x1c.shardq.v1.RescheduleRequest\x1a\x1d.shardq.v1.RescheduleResponse\x12=\n\x06\x43\x61ncel\x12\x18.shardq.v1.CancelRequest\x1a\x19.shardq.v1.CancelResponse\x12:\n\x05\x41wait\x12\x17.shardq.v1.AwaitRequest\x1a\x18.shardq.v1.AwaitResponse\x12\x37\n\x04\x43\x61ll\x12\x16.shardq.v1.CallRequest\x1a\x17.shardq.v1.CallResponse\x12=\n\x06Signal\x12\x18.shardq.v1.SignalRequest\x1a\x19.shardq.v1.SignalResponse\x12@\n\x07Publish\x12\x19.shardq.v1.PublishRequest\x1a\x1a.shardq.v1.PublishResponse\x12\x46\n\tListSteps\x12\x1b.shardq.v1.ListStepsRequest\x1a\x1c.shardq.v1.ListStepsResponseB6\n\x0cio.shardq.v1B\x10TaskServiceProtoP\x01Z\x12shardq/v1;shardqv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,8 +26,8 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shardq.v1.task_service_pb2'
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\014io.shardq.v1B\020TaskServiceProtoP\001Z\022shardq/v1;shardqv1'
-  _globals['_ENQUEUEOUTCOME']._serialized_start=2430
-  _globals['_ENQUEUEOUTCOME']._serialized_end=2599
+  _globals['_ENQUEUEOUTCOME']._serialized_start=2740
+  _globals['_ENQUEUEOUTCOME']._serialized_end=2909
   _globals['_ENQUEUEREQUEST']._serialized_start=130
   _globals['_ENQUEUEREQUEST']._serialized_end=204
   _globals['_ENQUEUERESPONSE']._serialized_start=206
@@ -54,34 +54,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETTASKREQUEST']._serialized_end=1303
   _globals['_GETTASKRESPONSE']._serialized_start=1305
   _globals['_GETTASKRESPONSE']._serialized_end=1353
-  _globals['_RESCHEDULEREQUEST']._serialized_start=1356
-  _globals['_RESCHEDULEREQUEST']._serialized_end=1518
-  _globals['_RESCHEDULERESPONSE']._serialized_start=1520
-  _globals['_RESCHEDULERESPONSE']._serialized_end=1571
-  _globals['_CANCELREQUEST']._serialized_start=1573
-  _globals['_CANCELREQUEST']._serialized_end=1631
-  _globals['_CANCELRESPONSE']._serialized_start=1633
-  _globals['_CANCELRESPONSE']._serialized_end=1680
-  _globals['_AWAITREQUEST']._serialized_start=1682
-  _globals['_AWAITREQUEST']._serialized_end=1739
-  _globals['_AWAITRESPONSE']._serialized_start=1741
-  _globals['_AWAITRESPONSE']._serialized_end=1787
-  _globals['_CALLREQUEST']._serialized_start=1789
-  _globals['_CALLREQUEST']._serialized_end=1836
-  _globals['_CALLRESPONSE']._serialized_start=1838
-  _globals['_CALLRESPONSE']._serialized_end=1883
-  _globals['_SIGNALREQUEST']._serialized_start=1885
-  _globals['_SIGNALREQUEST']._serialized_end=1986
-  _globals['_SIGNALRESPONSE']._serialized_start=1988
-  _globals['_SIGNALRESPONSE']._serialized_end=2035
-  _globals['_PUBLISHREQUEST']._serialized_start=2037
-  _globals['_PUBLISHREQUEST']._serialized_end=2127
-  _globals['_PUBLISHRESPONSE']._serialized_start=2129
-  _globals['_PUBLISHRESPONSE']._serialized_end=2162
-  _globals['_LISTSTEPSREQUEST']._serialized_start=2165
-  _globals['_LISTSTEPSREQUEST']._serialized_end=2314
-  _globals['_LISTSTEPSRESPONSE']._serialized_start=2316
-  _globals['_LISTSTEPSRESPONSE']._serialized_end=2427
-  _globals['_TASKSERVICE']._serialized_start=2602
-  _globals['_TASKSERVICE']._serialized_end=3489
+  _globals['_EXPECTEDTASK']._serialized_start=1356
+  _globals['_EXPECTEDTASK']._serialized_end=1539
+  _globals['_RESCHEDULEREQUEST']._serialized_start=1542
+  _globals['_RESCHEDULEREQUEST']._serialized_end=1745
+  _globals['_RESCHEDULERESPONSE']._serialized_start=1747
+  _globals['_RESCHEDULERESPONSE']._serialized_end=1798
+  _globals['_CANCELREQUEST']._serialized_start=1800
+  _globals['_CANCELREQUEST']._serialized_end=1899
+  _globals['_CANCELRESPONSE']._serialized_start=1901
+  _globals['_CANCELRESPONSE']._serialized_end=1948
+  _globals['_AWAITREQUEST']._serialized_start=1950
+  _globals['_AWAITREQUEST']._serialized_end=2007
+  _globals['_AWAITRESPONSE']._serialized_start=2009
+  _globals['_AWAITRESPONSE']._serialized_end=2055
+  _globals['_CALLREQUEST']._serialized_start=2057
+  _globals['_CALLREQUEST']._serialized_end=2104
+  _globals['_CALLRESPONSE']._serialized_start=2106
+  _globals['_CALLRESPONSE']._serialized_end=2151
+  _globals['_SIGNALREQUEST']._serialized_start=2154
+  _globals['_SIGNALREQUEST']._serialized_end=2296
+  _globals['_SIGNALRESPONSE']._serialized_start=2298
+  _globals['_SIGNALRESPONSE']._serialized_end=2345
+  _globals['_PUBLISHREQUEST']._serialized_start=2347
+  _globals['_PUBLISHREQUEST']._serialized_end=2437
+  _globals['_PUBLISHRESPONSE']._serialized_start=2439
+  _globals['_PUBLISHRESPONSE']._serialized_end=2472
+  _globals['_LISTSTEPSREQUEST']._serialized_start=2475
+  _globals['_LISTSTEPSREQUEST']._serialized_end=2624
+  _globals['_LISTSTEPSRESPONSE']._serialized_start=2626
+  _globals['_LISTSTEPSRESPONSE']._serialized_end=2737
+  _globals['_TASKSERVICE']._serialized_start=2912
+  _globals['_TASKSERVICE']._serialized_end=3799
 # @@protoc_insertion_point(module_scope)

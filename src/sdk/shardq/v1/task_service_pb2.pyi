@@ -455,6 +455,55 @@ class GetTaskResponse(_message.Message):
 Global___GetTaskResponse: _TypeAlias = GetTaskResponse  # noqa: Y015
 
 @_typing.final
+class ExpectedTask(_message.Message):
+    """What a caller has seen of a task. If a field that is set no longer holds, the call changes
+    nothing and is FAILED_PRECONDITION. So a change that is sent twice, or late, applies at most once.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    DUE_TIME_FIELD_NUMBER: _builtins.int
+    FLOW_STEPS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Task.id: it is the same run. A revival starts another."""
+    state: _task_pb2.TaskState.ValueType
+    """Task.state."""
+    attempt: _builtins.int
+    """Task.attempt."""
+    flow_steps: _builtins.int
+    """Task.flow.steps, which each named signal raises."""
+    @_builtins.property
+    def due_time(self) -> _timestamp_pb2.Timestamp:
+        """Task.due_time."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        state: _task_pb2.TaskState.ValueType = ...,
+        attempt: _builtins.int | None = ...,
+        due_time: _timestamp_pb2.Timestamp | None = ...,
+        flow_steps: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_attempt", b"_attempt", "_flow_steps", b"_flow_steps", "attempt", b"attempt", "due_time", b"due_time", "flow_steps", b"flow_steps"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_attempt", b"_attempt", "_flow_steps", b"_flow_steps", "attempt", b"attempt", "due_time", b"due_time", "flow_steps", b"flow_steps", "id", b"id", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__attempt: _TypeAlias = _typing.Literal["attempt"]  # noqa: Y015
+    _WhichOneofArgType__attempt: _TypeAlias = _typing.Literal["_attempt", b"_attempt"]  # noqa: Y015
+    _WhichOneofReturnType__flow_steps: _TypeAlias = _typing.Literal["flow_steps"]  # noqa: Y015
+    _WhichOneofArgType__flow_steps: _TypeAlias = _typing.Literal["_flow_steps", b"_flow_steps"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__attempt) -> _WhichOneofReturnType__attempt | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__flow_steps) -> _WhichOneofReturnType__flow_steps | None: ...
+
+Global___ExpectedTask: _TypeAlias = ExpectedTask  # noqa: Y015
+
+@_typing.final
 class RescheduleRequest(_message.Message):
     """Names a task and its new due time."""
 
@@ -465,6 +514,7 @@ class RescheduleRequest(_message.Message):
     GROUP_FIELD_NUMBER: _builtins.int
     DUE_TIME_FIELD_NUMBER: _builtins.int
     DELAY_FIELD_NUMBER: _builtins.int
+    EXPECT_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """Required."""
     key: _builtins.str
@@ -479,6 +529,10 @@ class RescheduleRequest(_message.Message):
     def delay(self) -> _duration_pb2.Duration:
         """How long from now it is due."""
 
+    @_builtins.property
+    def expect(self) -> Global___ExpectedTask:
+        """Optional. Needs level 2."""
+
     def __init__(
         self,
         *,
@@ -487,10 +541,11 @@ class RescheduleRequest(_message.Message):
         group: _builtins.str = ...,
         due_time: _timestamp_pb2.Timestamp | None = ...,
         delay: _duration_pb2.Duration | None = ...,
+        expect: Global___ExpectedTask | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["delay", b"delay", "due_time", b"due_time", "when", b"when"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["delay", b"delay", "due_time", b"due_time", "expect", b"expect", "when", b"when"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delay", b"delay", "due_time", b"due_time", "group", b"group", "key", b"key", "queue", b"queue", "when", b"when"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delay", b"delay", "due_time", b"due_time", "expect", b"expect", "group", b"group", "key", b"key", "queue", b"queue", "when", b"when"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_when: _TypeAlias = _typing.Literal["due_time", "delay"]  # noqa: Y015
     _WhichOneofArgType_when: _TypeAlias = _typing.Literal["when", b"when"]  # noqa: Y015
@@ -531,22 +586,28 @@ class CancelRequest(_message.Message):
     QUEUE_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     GROUP_FIELD_NUMBER: _builtins.int
+    EXPECT_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """Required."""
     key: _builtins.str
     """Required."""
     group: _builtins.str
     """Required if the task has one."""
+    @_builtins.property
+    def expect(self) -> Global___ExpectedTask:
+        """Optional. Needs level 2."""
+
     def __init__(
         self,
         *,
         queue: _builtins.str = ...,
         key: _builtins.str = ...,
         group: _builtins.str = ...,
+        expect: Global___ExpectedTask | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["expect", b"expect"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "key", b"key", "queue", b"queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expect", b"expect", "group", b"group", "key", b"key", "queue", b"queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -690,6 +751,7 @@ class SignalRequest(_message.Message):
     DATA_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    EXPECT_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """Required."""
     key: _builtins.str
@@ -704,6 +766,10 @@ class SignalRequest(_message.Message):
     """With a name (up to 256 bytes), the signal joins the task's record of steps as an event, and is
     kept in order with the others. It does not end a `park`. Needs level 2.
     """
+    @_builtins.property
+    def expect(self) -> Global___ExpectedTask:
+        """Optional. Needs level 2."""
+
     def __init__(
         self,
         *,
@@ -713,10 +779,11 @@ class SignalRequest(_message.Message):
         data: _builtins.bytes = ...,
         error: _builtins.str = ...,
         name: _builtins.str = ...,
+        expect: Global___ExpectedTask | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["expect", b"expect"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "error", b"error", "group", b"group", "key", b"key", "name", b"name", "queue", b"queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "error", b"error", "expect", b"expect", "group", b"group", "key", b"key", "name", b"name", "queue", b"queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,7 +28,8 @@ async def get(turn: Turn, call: Call) -> Reply:
 async def abort(turn: Turn, call: Call) -> Reply:
     if not (row := await _load(turn, call.subjects[0])):
         return Reply(again=True)
-    rules.abort(turn.shard, row, await _present_task(turn, content_of(row, Chain)))
+    expected = call.request.expect_revision if call.request.HasField("expect_revision") else None
+    rules.abort(turn.shard, row, await _present_task(turn, content_of(row, Chain)), expected)
     return await _show(turn, row.identity)
 
 

@@ -24,10 +24,11 @@ from shardq_broker.core.shard import Shard
 from shardq_broker.core.views import describe
 from shardq_broker.features.forwarding.outbox import send
 from shardq_broker.tasks.edit import rules as edits
-from shardq_cluster.errors import Invalid, NotNow, quoted
+from shardq_cluster.errors import NotNow
 from shardq_cluster.format.identity import identity_of, names_of, slot_for
 from shardq_cluster.format.times import micros, timestamp
 from shardq_cluster.v1.records_pb2 import Parcel
+from shardq_cluster.values.chain_reruns import steps_to_run
 
 ENDED = (api.CHAIN_STATE_DONE, api.CHAIN_STATE_FAILED, api.CHAIN_STATE_ABORTED)
 _LARGE_BYTES = 64 << 10
@@ -98,10 +99,11 @@ def show_task(shard: Shard, step: api.Step, row: Row) -> None:
         step.finish_time.CopyFrom(task.finish_time)
 
 
-def abort(shard: Shard, before: Row, task: Row | None) -> None:
+def abort(shard: Shard, before: Row, task: Row | None, expected: int | None = None) -> None:
     chain = content_of(before, api.Chain)
     if chain.state in (api.CHAIN_STATE_DONE, api.CHAIN_STATE_ABORTED):
         return
+    _require_revision(chain, expected)
     _end(shard, before, chain, api.CHAIN_STATE_ABORTED, "the chain was aborted")
     step = present_step(chain)
     if task and step and before.lane == PARKED:
@@ -133,25 +135,16 @@ def delete(shard: Shard, row: Row, tasks_loaded: list[bytes]) -> None:
 
 def retry(shard: Shard, before: Row, task: Row | None, request: api.RetryChainRequest) -> None:
     chain = content_of(before, api.Chain)
+    if request.HasField("expect_revision"):
+        _require_revision(chain, request.expect_revision)
     if before.flags & CANCELLING:
         raise NotNow("the aborted step is still leased; retry the chain once that lease has ended")
     if chain.state not in ENDED:
         raise NotNow("the chain is waiting or running; abort it first")
-    names = [step.name for step in chain.steps]
-    stopped = present_step(chain)
-    reached = names.index(stopped.name) if stopped else len(names)
-    if request.from_step and request.from_step not in names:
-        raise Invalid(f"from_step is {quoted(request.from_step)}, which the chain does not have")
-    first = names.index(request.from_step) if request.from_step else reached
-    if first == len(names):
-        raise NotNow("the chain is done; name the step to run again in from_step")
-    if first > reached:
-        raise NotNow(f"the chain has not got past step {quoted(names[reached])}")
-    for index, step in enumerate(chain.steps):
-        if index in (first, reached) or (index > first and not request.only_step):
-            for name in ("state", "attempt", "result", "last_error", "start_time", "finish_time"):
-                step.ClearField(name)
-            step.ClearField("task")
+    for step in steps_to_run(chain, request.from_step, request.only_step):
+        for name in ("state", "attempt", "result", "last_error", "start_time", "finish_time"):
+            step.ClearField(name)
+        step.ClearField("task")
     if task:
         edits.cancel(shard, task)
     if before.lane == DEAD or not chain.resource:
@@ -162,6 +155,11 @@ def retry(shard: Shard, before: Row, task: Row | None, request: api.RetryChainRe
     row.id, row.flags = shard.new_id(row.identity), 0
     make_pending(shard, row, 0)
     shard.transition(before, row)
+
+
+def _require_revision(chain: api.Chain, expected: int | None) -> None:
+    if expected not in (None, chain.revision):
+        raise NotNow("the chain has changed since it was read: it has ended or started again")
 
 
 def _start_next_step(shard: Shard, before: Row, chain: api.Chain) -> None:
@@ -209,6 +207,8 @@ def _create_task(shard: Shard, chain: api.Chain, step: api.Step) -> None:
 
 
 def _clear_ending(chain: api.Chain, state: api.ChainState.ValueType) -> None:
+    if chain.state in ENDED:
+        chain.revision += 1
     chain.state, chain.error = state, ""
     chain.ClearField("finish_time")
 
@@ -216,6 +216,7 @@ def _clear_ending(chain: api.Chain, state: api.ChainState.ValueType) -> None:
 def _end(
     shard: Shard, row: Row, chain: api.Chain, state: api.ChainState.ValueType, error: str
 ) -> None:
+    chain.revision += 1
     chain.state, chain.error = state, error[:_KEPT_ERROR_CHARACTERS]
     chain.finish_time.CopyFrom(timestamp(shard.now))
     _notify(shard, row.identity, chain, chain.notify)

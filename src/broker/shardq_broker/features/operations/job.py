@@ -12,7 +12,7 @@ from shardq_broker.loop.record_consumer import RecordConsumer
 from shardq_broker.loop.turn import Turn
 from shardq_cluster.errors import Unreachable
 from shardq_cluster.format.records import OPERATIONS, home_of
-from shardq_cluster.format.times import SECOND, micros
+from shardq_cluster.format.times import SECOND
 from shardq_cluster.link.outcomes import APPLIED, UNREACHABLE
 from shardq_cluster.link.pages import covers_every_slot, in_order
 from shardq_cluster.link.shard_client import ShardClient
@@ -75,8 +75,8 @@ class BulkRunner:
 
     async def _find(self, operation: api.Operation, after: bytes) -> tuple[list[bytes], bytes]:
         most = rules.batch_size(operation, self._cycle_seconds)
-        until = micros(operation.create_time)
-        search = ListTasks(filter=operation.filter, after=after, limit=most, subjects_until=until)
+        wanted, until = rules.reach_of(operation)
+        search = ListTasks(filter=wanted, after=after, limit=most, subjects_until=until)
         pages = [reply.page for reply in await self._ask_every_shard(Request(list_tasks=search))]
         # Rows that change shards between two shards' searches would be seen twice, or not at all.
         if not covers_every_slot(pages):

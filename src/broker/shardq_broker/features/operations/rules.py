@@ -1,6 +1,9 @@
 """What a bulk operation does to a task, and when it is over."""
 
+from copy import deepcopy
+
 from shardq.v1 import admin_service_pb2 as api
+from shardq.v1 import task_pb2 as tasks
 from shardq_broker.core.filters import matches
 from shardq_broker.core.places import lane_at, place_of
 from shardq_broker.core.records import content_of, new_record, revoke_lease, with_content
@@ -9,13 +12,14 @@ from shardq_broker.core.runs import finish
 from shardq_broker.core.shard import Shard
 from shardq_broker.tasks.edit import rules as edits
 from shardq_cluster.errors import NotNow
-from shardq_cluster.format.times import timestamp
+from shardq_cluster.format.times import micros, timestamp
 from shardq_cluster.link.outcomes import AGAIN, APPLIED, UNCHANGED
 from shardq_cluster.v1.records_pb2 import OperationRecord
 
 # For each shard. A turn with this many changes is too short for live traffic to feel.
 _BATCH = 250
 _COUNTING_BATCH = 2000
+_FINISHED = (tasks.TASK_STATE_DONE, tasks.TASK_STATE_DEAD, tasks.TASK_STATE_CANCELLED)
 
 # Subjects, after their places.
 Found = list[tuple[bytes, bytes]]
@@ -49,6 +53,20 @@ def end(
     record.operation.state, record.operation.waiting_for = state, ""
     record.operation.finish_time.CopyFrom(timestamp(shard.now))
     finish(shard, row, with_content(row, record), DONE)
+
+
+def reach_of(operation: api.Operation) -> tuple[api.TaskFilter, int]:
+    """What to search for, among runs created up to which time.
+
+    A confirmation stops where its count did, however long the question was left open.
+    """
+    if not operation.HasField("count_time"):
+        return operation.filter, micros(operation.create_time)
+    wanted, counted_at = deepcopy(operation.filter), micros(operation.count_time)
+    ends_sooner = wanted.HasField("end_time") and micros(wanted.end_time) <= counted_at
+    if wanted.state in _FINISHED and not ends_sooner:
+        wanted.end_time.CopyFrom(timestamp(counted_at + 1))
+    return wanted, counted_at
 
 
 def batch_size(operation: api.Operation, cycle_seconds: float) -> int:

@@ -13,7 +13,7 @@ from shardq_broker.features.workflows.record import Record
 from shardq_broker.loop.turn import Call, Turn
 from shardq_broker.store import reads
 from shardq_broker.store.workflows import entries_after
-from shardq_broker.tasks.edit.commands import load_task
+from shardq_broker.tasks.edit.commands import load_expected, load_task
 from shardq_cluster.errors import NotNow
 from shardq_cluster.v1.link_pb2 import Reply
 
@@ -22,7 +22,7 @@ _PAGE_BYTES = 2 << 20
 
 async def signal(turn: Turn, call: Call) -> Reply:
     shard, request = turn.shard, call.request.named_signal
-    if not (row := await load_task(turn, call.subjects[0])):
+    if not (row := await load_expected(turn, call)):
         return Reply(again=True)
     if row.lane >= DONE or row.flags & CANCELLING:
         raise NotNow(f"the task is {state_name(shard, row)}, so it cannot receive a signal")

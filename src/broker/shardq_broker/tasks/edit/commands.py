@@ -5,6 +5,7 @@ from shardq_broker.core.runs import due_time
 from shardq_broker.core.views import describe, state_name
 from shardq_broker.loop.turn import Call, Turn
 from shardq_broker.tasks.edit import rules
+from shardq_broker.tasks.edit.preconditions import require_expected
 from shardq_cluster.errors import NotFound, NotNow, quoted
 from shardq_cluster.format.identity import INTERNAL, names_of
 from shardq_cluster.v1.link_pb2 import Reply
@@ -26,6 +27,14 @@ async def load_task(turn: Turn, identity: bytes, *, payload: bool = True) -> Row
     return row if await turn.load_bodies([row], payloads=payload) else None
 
 
+async def load_expected(turn: Turn, call: Call) -> Row | None:
+    """As `load_task`, for a change that may have a precondition."""
+    row = await load_task(turn, call.subjects[0])
+    if row and call.request.HasField("expect"):
+        require_expected(describe(turn.shard, row), call.request.expect)
+    return row
+
+
 async def get(turn: Turn, call: Call) -> Reply:
     row = await load_task(turn, call.subjects[0])
     return Reply(task=describe(turn.shard, row)) if row else Reply(again=True)
@@ -33,7 +42,7 @@ async def get(turn: Turn, call: Call) -> Reply:
 
 async def reschedule(turn: Turn, call: Call) -> Reply:
     shard = turn.shard
-    if not (before := await load_task(turn, call.subjects[0])):
+    if not (before := await load_expected(turn, call)):
         return Reply(again=True)
     if not (row := rules.reschedule(shard, before, due_time(call.request.reschedule, shard.now))):
         if before.flags & CANCELLING:
@@ -44,6 +53,6 @@ async def reschedule(turn: Turn, call: Call) -> Reply:
 
 
 async def cancel(turn: Turn, call: Call) -> Reply:
-    if not (row := await load_task(turn, call.subjects[0])):
+    if not (row := await load_expected(turn, call)):
         return Reply(again=True)
     return Reply(task=describe(turn.shard, rules.cancel(turn.shard, row)))

@@ -1,0 +1,24 @@
+"""Whether a task is still as its caller saw it."""
+
+from shardq.v1.task_pb2 import Task, TaskState
+from shardq.v1.task_service_pb2 import ExpectedTask
+from shardq_cluster.errors import NotNow
+
+
+def require_expected(task: Task, expected: ExpectedTask) -> None:
+    if difference := _difference(task, expected):
+        raise NotNow(f"the task has changed since it was read: {difference}")
+
+
+def _difference(task: Task, expected: ExpectedTask) -> str:
+    if expected.state not in (0, task.state):
+        return f"it is {TaskState.Name(task.state).removeprefix('TASK_STATE_').lower()} now"
+    if expected.id not in ("", task.id):
+        return "it has started a new run"
+    if expected.HasField("attempt") and expected.attempt != task.attempt:
+        return f"it is at attempt {task.attempt} now"
+    if expected.HasField("due_time") and expected.due_time != task.due_time:
+        return "it has another due time"
+    if expected.HasField("flow_steps") and expected.flow_steps != task.flow.steps:
+        return "it has new steps or signals"
+    return ""
