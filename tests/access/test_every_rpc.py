@@ -82,6 +82,7 @@ TABLE = {
     "TaskService/Signal": (PRODUCERS, lambda it: it.task),
     "AdminService/UpdateQueue": (ADMINS, lambda it: {"queue": {"name": it.queue, "paused": True}}),
     "AdminService/GetQueue": (ADMINS, lambda it: {"name": it.task["queue"]}),
+    "AdminService/GetQueueHistory": (ADMINS, lambda it: {"queues": [it.queue]}),
     "AdminService/DeleteQueue": (ADMINS, lambda it: {"name": it.task["queue"]}),
     "AdminService/ListQueues": (LISTERS, lambda it: {}),
     "AdminService/GetCluster": ({"root"}, lambda it: {}),

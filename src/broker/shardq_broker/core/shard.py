@@ -27,6 +27,7 @@ from shardq_broker.features.limits.lending import Lender
 from shardq_cluster.format.identity import NONCE_BYTES
 from shardq_cluster.format.records import settings_name
 from shardq_cluster.format.times import SECOND
+from shardq_cluster.v1.link_pb2 import MinuteSample
 from shardq_cluster.v1.records_pb2 import QueueSettings
 
 # The low bits of a storage id are Postgres's timeline; the rest name the server and the table.
@@ -121,6 +122,8 @@ class Shard:
         self.next_sweep_search = 0
         # Deliveries and sweeps wait until the settings have been compared with the peers'.
         self.settings_unverified_until = 0
+        # Our part in the last minute of the queues' history, for every shard to ask for.
+        self.minute_sample = MinuteSample()
 
     def queue(self, name: str, *, store: bool = True) -> QueueState:
         """A queue exists from its first use. Consuming alone does not `store` it."""

@@ -8,6 +8,7 @@ from grpc import StatusCode
 
 from shardq_broker.features.chains import commands as chains
 from shardq_broker.features.forwarding import commands as forwarding
+from shardq_broker.features.history import job as history
 from shardq_broker.features.limits import commands as limits
 from shardq_broker.features.moves import commands as moves
 from shardq_broker.features.operations import commands as operations
@@ -101,6 +102,8 @@ _ROUTES: dict[str, _InTurn | Callable[[Leader, Readers, Call], Awaitable[Reply]]
         workflows.list_steps, Stage.OPEN, loads_subjects=False, tasks=_PAGE_TASKS
     ),
     "delete_chain": _InTurn(chains.delete, tasks=_CHAIN_CALL_TASKS),
+    "read_sample": history.read_sample,
+    "read_history": history.read_history,
     "count_tasks": reports.count_tasks,
     "read_queues": reports.read_queues,
     "list_tasks": reports.list_tasks,

@@ -5,6 +5,7 @@ import asyncio
 import psycopg
 
 from shardq_broker.features.forwarding.job import Forwarder, ReceiptSweeper
+from shardq_broker.features.history.job import Historian
 from shardq_broker.features.idle_expiry.job import IdleExpiry
 from shardq_broker.features.limits.job import Borrower
 from shardq_broker.features.moves.job import Mover
@@ -49,6 +50,7 @@ class Term:
             Mover(self.leader, self._peers, self._readers),
             TenantBorrower(self.leader, self._peers, self.number, self._tasks),
             IdleExpiry(self.leader, self._peers),
+            Historian(self.leader, self._peers, self._readers),
             Cleaner(self.leader),
             ReceiptSweeper(self.leader, self._peers),
             Forwarder(self.leader, self._peers),

@@ -34,14 +34,22 @@ async def read_queues(
             request.limit, (name for name in later if name.startswith(request.prefix))
         )
     queues = [shard.queues[name] for name in names]
-    stats = {queue.name: _counts(queue) for queue in queues}
-    waiting = [queue for queue in queues if stats[queue.name].pending]
-    if waiting:
-        await _count_due(shard, connection, waiting, stats, now)
-        await _find_oldest(shard, connection, waiting, stats, now)
+    stats = await read_stats(shard, connection, queues, now)
     for queue in queues:
         stats[queue.name].blocked_by.extend(_blocked_by(queue, stats[queue.name].due, now))
     return [QueueReport(settings=queue.settings, stats=stats[queue.name]) for queue in queues]
+
+
+async def read_stats(
+    shard: Shard, connection: Connection, queues: list[QueueState], now: int, among: int = 0
+) -> dict[str, QueueStats]:
+    """`among` is the number of queues that share the rows to be read, if these are only some."""
+    stats = {queue.name: _counts(queue) for queue in queues}
+    if waiting := [queue for queue in queues if stats[queue.name].pending]:
+        limit = max(_COUNTED_ROWS // (among or len(waiting)) // 2, 100)
+        await _count_due(shard, connection, waiting, stats, now, limit)
+        await _find_oldest(shard, connection, waiting, stats, now)
+    return stats
 
 
 def _exists(shard: Shard, name: str) -> bool:
@@ -84,9 +92,9 @@ async def _count_due(
     queues: list[QueueState],
     stats: dict[str, QueueStats],
     now: int,
+    limit: int,
 ) -> None:
     """Counts the tasks that are not due, or if those are many, the ones that are."""
-    limit = max(_COUNTED_ROWS // len(queues) // 2, 100)
 
     async def count(spans: list[Span]) -> tuple[Counter[str], set[str]]:
         totals: Counter[str] = Counter()

@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 
 import click
 from google.protobuf.field_mask_pb2 import FieldMask
 
 from shardq._command.exits import Exit, Failure
+from shardq._messages import build
 from shardq.v1 import admin_service_pb2 as admin
 from shardq_cli import options
 from shardq_cli.commands.operation import follow, no_wait
@@ -17,6 +19,8 @@ from shardq_cli.showing.json_output import print_json
 from shardq_cli.showing.text import counted, print_fields, say, suggestion
 from shardq_cli.showing.values import fields_of, word
 from shardq_cluster.values.typed_times import rough_span
+
+_MINUTE_COUNTS = "enqueued", "completed", "failed", "died", "pending", "due", "leased", "dead"
 
 name_argument = click.argument("name")
 
@@ -48,7 +52,7 @@ def _row(found: admin.GetQueueResponse) -> dict[str, str]:
 
 @click.group()
 def queue() -> None:
-    """Show, configure, pause or delete a queue."""
+    """Show, configure, pause or delete a queue, or see its history."""
 
 
 @client_command(parent=queue)
@@ -63,6 +67,27 @@ def show(session: Session, name: str) -> None:
     print_fields((label, text) for label, text in _row(found).items() if text)
     say()
     print_fields(fields_of(found.queue, "name"))
+
+
+@client_command(parent=queue)
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@click.option("--last", type=options.DURATION, help="How far back, up to 1d. Default 1h.")
+def history(session: Session, names: tuple[str, ...], last: timedelta | None) -> None:
+    """Show each minute's events, and the depth and wait at its end. Several queues are summed."""
+    minutes = session.ask(build(admin.GetQueueHistoryRequest, queues=names, span=last)).minutes
+    if not any(getattr(minute, count) for minute in minutes for count in _MINUTE_COUNTS):
+        # A mistyped name must not look like a quiet queue.
+        for name in names:
+            session.ask(admin.GetQueueRequest(name=name))
+    session.show_all(minutes, _minute_row, "minutes", limit=0)
+
+
+def _minute_row(minute: admin.QueueMinute) -> dict[str, str]:
+    row = {"minute": f"{minute.start_time.ToDatetime():%Y-%m-%dT%H:%MZ}"}
+    row |= {name: word(minute, name) for name in _MINUTE_COUNTS}
+    row["due"] += "+" * minute.due_is_lower_bound
+    row["oldest due"] = rough_span(minute.oldest_due_age.ToTimedelta()) if minute.due else ""
+    return row if minute.known else row | {"enqueued": "unknown"}
 
 
 @client_command("set", parent=queue)

@@ -361,6 +361,8 @@ class Request(_message.Message):
     OLDEST_PARCEL_FIELD_NUMBER: _builtins.int
     PAUSE_SCHEDULE_FIELD_NUMBER: _builtins.int
     FIRE_SCHEDULE_FIELD_NUMBER: _builtins.int
+    READ_SAMPLE_FIELD_NUMBER: _builtins.int
+    READ_HISTORY_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     expect_revision: _builtins.int
     list_workers: _builtins.str
@@ -369,6 +371,8 @@ class Request(_message.Message):
     """Answered when there are recalls for the shard that it names, or after a while."""
     pause_schedule: _builtins.bool
     """False resumes it."""
+    read_sample: _builtins.int
+    """The argument is a minute since 1970. Answers with `sample`, if that is the shard's latest."""
     @_builtins.property
     def subjects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The identities or lease tokens that the operation is about."""
@@ -475,6 +479,8 @@ class Request(_message.Message):
     def fire_schedule(self) -> _admin_service_pb2.FireScheduleRequest:
         """Answers with `record`, the names of the `task`, and a `count` of 0 for a repeat."""
 
+    @_builtins.property
+    def read_history(self) -> Global___ReadHistory: ...
     def __init__(
         self,
         *,
@@ -527,14 +533,16 @@ class Request(_message.Message):
         oldest_parcel: _empty_pb2.Empty | None = ...,
         pause_schedule: _builtins.bool = ...,
         fire_schedule: _admin_service_pb2.FireScheduleRequest | None = ...,
+        read_sample: _builtins.int = ...,
+        read_history: Global___ReadHistory | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "fire_schedule", b"fire_schedule", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "pause_schedule", b"pause_schedule", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "fire_schedule", b"fire_schedule", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "pause_schedule", b"pause_schedule", "publish", b"publish", "put_schedule", b"put_schedule", "read_history", b"read_history", "read_queues", b"read_queues", "read_sample", b"read_sample", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "fire_schedule", b"fire_schedule", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "pause_schedule", b"pause_schedule", "publish", b"publish", "put_schedule", b"put_schedule", "read_queues", b"read_queues", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "fire_schedule", b"fire_schedule", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "pause_schedule", b"pause_schedule", "publish", b"publish", "put_schedule", b"put_schedule", "read_history", b"read_history", "read_queues", b"read_queues", "read_sample", b"read_sample", "read_settings", b"read_settings", "reschedule", b"reschedule", "retry_chain", b"retry_chain", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expect_revision: _TypeAlias = _typing.Literal["expect_revision"]  # noqa: Y015
     _WhichOneofArgType__expect_revision: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision"]  # noqa: Y015
-    _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call", "consumers", "list_workers", "advance_clock", "adopt_rows", "update_tenant", "count_tenants", "await_recalls", "list_steps", "named_signal", "delete_chain", "oldest_parcel", "pause_schedule", "fire_schedule"]  # noqa: Y015
+    _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call", "consumers", "list_workers", "advance_clock", "adopt_rows", "update_tenant", "count_tenants", "await_recalls", "list_steps", "named_signal", "delete_chain", "oldest_parcel", "pause_schedule", "fire_schedule", "read_sample", "read_history"]  # noqa: Y015
     _WhichOneofArgType_operation: _TypeAlias = _typing.Literal["operation", b"operation"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expect_revision) -> _WhichOneofReturnType__expect_revision | None: ...
@@ -566,6 +574,8 @@ class Reply(_message.Message):
     CLOCK_FIELD_NUMBER: _builtins.int
     RECALLS_FIELD_NUMBER: _builtins.int
     TENANTS_FIELD_NUMBER: _builtins.int
+    SAMPLE_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     again: _builtins.bool
     """Nothing was done: ask again, perhaps another node."""
@@ -603,6 +613,10 @@ class Reply(_message.Message):
 
     @_builtins.property
     def tenants(self) -> Global___TenantCounts: ...
+    @_builtins.property
+    def sample(self) -> Global___MinuteSample: ...
+    @_builtins.property
+    def history(self) -> Global___HistoryRows: ...
     def __init__(
         self,
         *,
@@ -625,10 +639,12 @@ class Reply(_message.Message):
         clock: _admin_service_pb2.AdvanceClockResponse | None = ...,
         recalls: _abc.Iterable[_builtins.bytes] | None = ...,
         tenants: Global___TenantCounts | None = ...,
+        sample: Global___MinuteSample | None = ...,
+        history: Global___HistoryRows | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "grant", b"grant", "page", b"page", "task", b"task", "tenants", b"tenants"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "grant", b"grant", "history", b"history", "page", b"page", "sample", b"sample", "task", b"task", "tenants", b"tenants"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "clock", b"clock", "count", b"count", "error", b"error", "error_code", b"error_code", "grant", b"grant", "id", b"id", "in_doubt", b"in_doubt", "loans", b"loans", "outcomes", b"outcomes", "page", b"page", "queue_names", b"queue_names", "queues", b"queues", "recalls", b"recalls", "record", b"record", "settings", b"settings", "task", b"task", "tenants", b"tenants", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "clock", b"clock", "count", b"count", "error", b"error", "error_code", b"error_code", "grant", b"grant", "history", b"history", "id", b"id", "in_doubt", b"in_doubt", "loans", b"loans", "outcomes", b"outcomes", "page", b"page", "queue_names", b"queue_names", "queues", b"queues", "recalls", b"recalls", "record", b"record", "sample", b"sample", "settings", b"settings", "task", b"task", "tenants", b"tenants", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1485,3 +1501,99 @@ class TenantCounts(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TenantCounts: _TypeAlias = TenantCounts  # noqa: Y015
+
+@_typing.final
+class MinuteSample(_message.Message):
+    """One shard's part in a minute of history. Queues that have only zeros are left out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MINUTE_FIELD_NUMBER: _builtins.int
+    QUEUES_FIELD_NUMBER: _builtins.int
+    NUMBERS_FIELD_NUMBER: _builtins.int
+    minute: _builtins.int
+    """Since 1970."""
+    @_builtins.property
+    def queues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def numbers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Each queue's figures in turn. See format/history.py."""
+
+    def __init__(
+        self,
+        *,
+        minute: _builtins.int = ...,
+        queues: _abc.Iterable[_builtins.str] | None = ...,
+        numbers: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["minute", b"minute", "numbers", b"numbers", "queues", b"queues"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MinuteSample: _TypeAlias = MinuteSample  # noqa: Y015
+
+@_typing.final
+class ReadHistory(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUES_FIELD_NUMBER: _builtins.int
+    HOURS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def queues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Empty: answer only with the minutes that are known."""
+
+    @_builtins.property
+    def hours(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Since 1970."""
+
+    def __init__(
+        self,
+        *,
+        queues: _abc.Iterable[_builtins.str] | None = ...,
+        hours: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hours", b"hours", "queues", b"queues"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadHistory: _TypeAlias = ReadHistory  # noqa: Y015
+
+@_typing.final
+class HistoryRows(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NOW_FIELD_NUMBER: _builtins.int
+    MINUTES_FIELD_NUMBER: _builtins.int
+    HOURS_FIELD_NUMBER: _builtins.int
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    now: _builtins.int
+    """The shard's time."""
+    @_builtins.property
+    def minutes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Since 1970."""
+
+    @_builtins.property
+    def hours(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each row, its hour and its serialized HistoryEntries."""
+
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        now: _builtins.int = ...,
+        minutes: _abc.Iterable[_builtins.int] | None = ...,
+        hours: _abc.Iterable[_builtins.int] | None = ...,
+        entries: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "hours", b"hours", "minutes", b"minutes", "now", b"now"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HistoryRows: _TypeAlias = HistoryRows  # noqa: Y015

@@ -702,3 +702,25 @@ class Cleanup(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Cleanup: _TypeAlias = Cleanup  # noqa: Y015
+
+@_typing.final
+class HistoryEntries(_message.Message):
+    """One queue's hour in the table of history. See format/history.py."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def numbers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        numbers: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["numbers", b"numbers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HistoryEntries: _TypeAlias = HistoryEntries  # noqa: Y015

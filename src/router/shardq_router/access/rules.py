@@ -122,6 +122,9 @@ RULES = {
     "TaskService/Signal": _on_task(PRODUCE),
     "AdminService/UpdateQueue": Rule(ADMINISTER, _updating),
     "AdminService/GetQueue": _ON_QUEUE,
+    "AdminService/GetQueueHistory": Rule(
+        ADMINISTER, lambda request: each(ADMINISTER, request.queues)
+    ),
     "AdminService/DeleteQueue": _ON_QUEUE,
     "AdminService/ListQueues": Rule(ADMINISTER, lists=QUEUE),
     "AdminService/GetCluster": WHOLE_CLUSTER,

@@ -7,6 +7,7 @@ from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import ListTasks, Request, SettingsList
 from shardq_cluster.values.queue_settings import with_defaults
 from shardq_router.reports.cluster import report_cluster
+from shardq_router.reports.history import read_history
 from shardq_router.reports.paging import page_size, read_page_token
 from shardq_router.reports.queues import list_queues, read_queue
 from shardq_router.reports.tasks import check_filter, list_tasks, summarize_errors
@@ -40,6 +41,11 @@ class AdminService(OperationCalls, ScheduleCalls, TenantCalls):
     async def ListQueues(self, request: api.ListQueuesRequest) -> api.ListQueuesResponse:
         validate.check_key(request.prefix, "prefix")
         return await list_queues(self._shards, request)
+
+    async def GetQueueHistory(
+        self, request: api.GetQueueHistoryRequest
+    ) -> api.GetQueueHistoryResponse:
+        return await read_history(self._shards, request)
 
     async def GetCluster(self, request: api.GetClusterRequest) -> api.GetClusterResponse:
         return await report_cluster(self._shards)

@@ -128,6 +128,27 @@ class WorkerStatus:
     connect_time: datetime
 
 
+@dataclass(frozen=True)
+class QueueMinute:
+    """Unless the minute is `known`, its figures are None."""
+
+    start_time: datetime
+    known: bool
+    # During the minute.
+    enqueued: int | None
+    delivered: int | None
+    completed: int | None
+    failed: int | None
+    died: int | None
+    # At its end.
+    pending: int | None
+    due: int | None
+    leased: int | None
+    dead: int | None
+    oldest_due_age: timedelta | None
+    due_is_lower_bound: bool
+
+
 class Queues(Base):
     @operation
     async def update_queue(self, name: str, **settings: Unpack[QueueChanges]) -> QueueSettings:
@@ -150,6 +171,12 @@ class Queues(Base):
         """Read a queue's settings and `stats`, or raise NotFound."""
         response = await self._call(build(api.GetQueueRequest, name=name))
         return to_record(Queue, response.queue, stats=to_record(QueueStats, response.stats))
+
+    @operation
+    async def get_queue_history(self, *queues: str, span: Span | None = None) -> list[QueueMinute]:
+        """The last hour, or a `span` of up to a day, oldest first. Several queues are summed."""
+        response = await self._call(build(api.GetQueueHistoryRequest, queues=queues, span=span))
+        return [to_record(QueueMinute, minute) for minute in response.minutes]
 
     @iteration
     async def list_queues(self, prefix: str = "") -> AsyncGenerator[Queue, None]:

@@ -611,6 +611,169 @@ class ListQueuesResponse(_message.Message):
 Global___ListQueuesResponse: _TypeAlias = ListQueuesResponse  # noqa: Y015
 
 @_typing.final
+class GetQueueHistoryRequest(_message.Message):
+    """Asks for queues' history."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUES_FIELD_NUMBER: _builtins.int
+    SPAN_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def queues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """1 to 100 names. Their figures are summed."""
+
+    @_builtins.property
+    def span(self) -> _duration_pb2.Duration:
+        """How far back to go, rounded up to minutes: at most 24 h. Default 1 h."""
+
+    def __init__(
+        self,
+        *,
+        queues: _abc.Iterable[_builtins.str] | None = ...,
+        span: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["span", b"span"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["queues", b"queues", "span", b"span"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetQueueHistoryRequest: _TypeAlias = GetQueueHistoryRequest  # noqa: Y015
+
+@_typing.final
+class GetQueueHistoryResponse(_message.Message):
+    """The history that was asked for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MINUTES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def minutes(self) -> _containers.RepeatedCompositeFieldContainer[Global___QueueMinute]:
+        """Every minute of the span, oldest first. The last has ended within the last 70 s."""
+
+    def __init__(
+        self,
+        *,
+        minutes: _abc.Iterable[Global___QueueMinute] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["minutes", b"minutes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetQueueHistoryResponse: _TypeAlias = GetQueueHistoryResponse  # noqa: Y015
+
+@_typing.final
+class QueueMinute(_message.Message):
+    """One minute of queues' history, over all shards."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_TIME_FIELD_NUMBER: _builtins.int
+    KNOWN_FIELD_NUMBER: _builtins.int
+    ENQUEUED_FIELD_NUMBER: _builtins.int
+    DELIVERED_FIELD_NUMBER: _builtins.int
+    COMPLETED_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    DIED_FIELD_NUMBER: _builtins.int
+    PENDING_FIELD_NUMBER: _builtins.int
+    DUE_FIELD_NUMBER: _builtins.int
+    LEASED_FIELD_NUMBER: _builtins.int
+    DEAD_FIELD_NUMBER: _builtins.int
+    OLDEST_DUE_AGE_FIELD_NUMBER: _builtins.int
+    DUE_IS_LOWER_BOUND_FIELD_NUMBER: _builtins.int
+    known: _builtins.bool
+    """False if a shard was down or changed its broker during it. The figures are then absent."""
+    enqueued: _builtins.int
+    """Runs created during it."""
+    delivered: _builtins.int
+    """Leases granted during it."""
+    completed: _builtins.int
+    """Attempts that ended by `complete` or `reschedule` during it."""
+    failed: _builtins.int
+    """Attempts that failed or lapsed during it."""
+    died: _builtins.int
+    """Tasks that became dead during it."""
+    pending: _builtins.int
+    """At its end: waiting, whether due or not."""
+    due: _builtins.int
+    """At its end: pending and past their due time."""
+    leased: _builtins.int
+    """At its end: delivered and not yet settled."""
+    dead: _builtins.int
+    """At its end: dead and still retained."""
+    due_is_lower_bound: _builtins.bool
+    """Counting stopped early, so `due` is a lower bound."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When it began."""
+
+    @_builtins.property
+    def oldest_due_age(self) -> _duration_pb2.Duration:
+        """At its end: how overdue the oldest due task was, or 0 if none was due."""
+
+    def __init__(
+        self,
+        *,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        known: _builtins.bool = ...,
+        enqueued: _builtins.int | None = ...,
+        delivered: _builtins.int | None = ...,
+        completed: _builtins.int | None = ...,
+        failed: _builtins.int | None = ...,
+        died: _builtins.int | None = ...,
+        pending: _builtins.int | None = ...,
+        due: _builtins.int | None = ...,
+        leased: _builtins.int | None = ...,
+        dead: _builtins.int | None = ...,
+        oldest_due_age: _duration_pb2.Duration | None = ...,
+        due_is_lower_bound: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_completed", b"_completed", "_dead", b"_dead", "_delivered", b"_delivered", "_died", b"_died", "_due", b"_due", "_enqueued", b"_enqueued", "_failed", b"_failed", "_leased", b"_leased", "_pending", b"_pending", "completed", b"completed", "dead", b"dead", "delivered", b"delivered", "died", b"died", "due", b"due", "enqueued", b"enqueued", "failed", b"failed", "leased", b"leased", "oldest_due_age", b"oldest_due_age", "pending", b"pending", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completed", b"_completed", "_dead", b"_dead", "_delivered", b"_delivered", "_died", b"_died", "_due", b"_due", "_enqueued", b"_enqueued", "_failed", b"_failed", "_leased", b"_leased", "_pending", b"_pending", "completed", b"completed", "dead", b"dead", "delivered", b"delivered", "died", b"died", "due", b"due", "due_is_lower_bound", b"due_is_lower_bound", "enqueued", b"enqueued", "failed", b"failed", "known", b"known", "leased", b"leased", "oldest_due_age", b"oldest_due_age", "pending", b"pending", "start_time", b"start_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__completed: _TypeAlias = _typing.Literal["completed"]  # noqa: Y015
+    _WhichOneofArgType__completed: _TypeAlias = _typing.Literal["_completed", b"_completed"]  # noqa: Y015
+    _WhichOneofReturnType__dead: _TypeAlias = _typing.Literal["dead"]  # noqa: Y015
+    _WhichOneofArgType__dead: _TypeAlias = _typing.Literal["_dead", b"_dead"]  # noqa: Y015
+    _WhichOneofReturnType__delivered: _TypeAlias = _typing.Literal["delivered"]  # noqa: Y015
+    _WhichOneofArgType__delivered: _TypeAlias = _typing.Literal["_delivered", b"_delivered"]  # noqa: Y015
+    _WhichOneofReturnType__died: _TypeAlias = _typing.Literal["died"]  # noqa: Y015
+    _WhichOneofArgType__died: _TypeAlias = _typing.Literal["_died", b"_died"]  # noqa: Y015
+    _WhichOneofReturnType__due: _TypeAlias = _typing.Literal["due"]  # noqa: Y015
+    _WhichOneofArgType__due: _TypeAlias = _typing.Literal["_due", b"_due"]  # noqa: Y015
+    _WhichOneofReturnType__enqueued: _TypeAlias = _typing.Literal["enqueued"]  # noqa: Y015
+    _WhichOneofArgType__enqueued: _TypeAlias = _typing.Literal["_enqueued", b"_enqueued"]  # noqa: Y015
+    _WhichOneofReturnType__failed: _TypeAlias = _typing.Literal["failed"]  # noqa: Y015
+    _WhichOneofArgType__failed: _TypeAlias = _typing.Literal["_failed", b"_failed"]  # noqa: Y015
+    _WhichOneofReturnType__leased: _TypeAlias = _typing.Literal["leased"]  # noqa: Y015
+    _WhichOneofArgType__leased: _TypeAlias = _typing.Literal["_leased", b"_leased"]  # noqa: Y015
+    _WhichOneofReturnType__pending: _TypeAlias = _typing.Literal["pending"]  # noqa: Y015
+    _WhichOneofArgType__pending: _TypeAlias = _typing.Literal["_pending", b"_pending"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__completed) -> _WhichOneofReturnType__completed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__dead) -> _WhichOneofReturnType__dead | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__delivered) -> _WhichOneofReturnType__delivered | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__died) -> _WhichOneofReturnType__died | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__due) -> _WhichOneofReturnType__due | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__enqueued) -> _WhichOneofReturnType__enqueued | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__failed) -> _WhichOneofReturnType__failed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__leased) -> _WhichOneofReturnType__leased | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pending) -> _WhichOneofReturnType__pending | None: ...
+
+Global___QueueMinute: _TypeAlias = QueueMinute  # noqa: Y015
+
+@_typing.final
 class GetClusterRequest(_message.Message):
     """Asks about the cluster."""
 

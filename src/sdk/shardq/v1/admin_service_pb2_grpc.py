@@ -33,6 +33,11 @@ class AdminServiceStub(object):
                 request_serializer=shardq_dot_v1_dot_admin__service__pb2.ListQueuesRequest.SerializeToString,
                 response_deserializer=shardq_dot_v1_dot_admin__service__pb2.ListQueuesResponse.FromString,
                 _registered_method=True)
+        self.GetQueueHistory = channel.unary_unary(
+                '/shardq.v1.AdminService/GetQueueHistory',
+                request_serializer=shardq_dot_v1_dot_admin__service__pb2.GetQueueHistoryRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_admin__service__pb2.GetQueueHistoryResponse.FromString,
+                _registered_method=True)
         self.GetCluster = channel.unary_unary(
                 '/shardq.v1.AdminService/GetCluster',
                 request_serializer=shardq_dot_v1_dot_admin__service__pb2.GetClusterRequest.SerializeToString,
@@ -167,6 +172,14 @@ class AdminServiceServicer(object):
 
     def ListQueues(self, request, context):
         """Lists queues by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetQueueHistory(self, request, context):
+        """Reads what queues did in each minute of up to the last day. A queue that did not exist then
+        has zeros, and one that has been deleted keeps its history. Needs level 2.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -362,6 +375,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     request_deserializer=shardq_dot_v1_dot_admin__service__pb2.ListQueuesRequest.FromString,
                     response_serializer=shardq_dot_v1_dot_admin__service__pb2.ListQueuesResponse.SerializeToString,
             ),
+            'GetQueueHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetQueueHistory,
+                    request_deserializer=shardq_dot_v1_dot_admin__service__pb2.GetQueueHistoryRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_admin__service__pb2.GetQueueHistoryResponse.SerializeToString,
+            ),
             'GetCluster': grpc.unary_unary_rpc_method_handler(
                     servicer.GetCluster,
                     request_deserializer=shardq_dot_v1_dot_admin__service__pb2.GetClusterRequest.FromString,
@@ -556,6 +574,33 @@ class AdminService(object):
             '/shardq.v1.AdminService/ListQueues',
             shardq_dot_v1_dot_admin__service__pb2.ListQueuesRequest.SerializeToString,
             shardq_dot_v1_dot_admin__service__pb2.ListQueuesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetQueueHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.AdminService/GetQueueHistory',
+            shardq_dot_v1_dot_admin__service__pb2.GetQueueHistoryRequest.SerializeToString,
+            shardq_dot_v1_dot_admin__service__pb2.GetQueueHistoryResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,10 @@ class AdminServiceStub:
     """Reads a queue's settings and counts. NOT_FOUND if the queue has never been used."""
     ListQueues: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListQueuesRequest, _admin_service_pb2.ListQueuesResponse]
     """Lists queues by name."""
+    GetQueueHistory: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.GetQueueHistoryRequest, _admin_service_pb2.GetQueueHistoryResponse]
+    """Reads what queues did in each minute of up to the last day. A queue that did not exist then
+    has zeros, and one that has been deleted keeps its history. Needs level 2.
+    """
     GetCluster: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.GetClusterRequest, _admin_service_pb2.GetClusterResponse]
     """Reports on each shard."""
     ListTasks: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListTasksRequest, _admin_service_pb2.ListTasksResponse]
@@ -133,6 +137,10 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Reads a queue's settings and counts. NOT_FOUND if the queue has never been used."""
     ListQueues: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListQueuesRequest, _admin_service_pb2.ListQueuesResponse]  # type: ignore[assignment]
     """Lists queues by name."""
+    GetQueueHistory: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.GetQueueHistoryRequest, _admin_service_pb2.GetQueueHistoryResponse]  # type: ignore[assignment]
+    """Reads what queues did in each minute of up to the last day. A queue that did not exist then
+    has zeros, and one that has been deleted keeps its history. Needs level 2.
+    """
     GetCluster: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.GetClusterRequest, _admin_service_pb2.GetClusterResponse]  # type: ignore[assignment]
     """Reports on each shard."""
     ListTasks: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListTasksRequest, _admin_service_pb2.ListTasksResponse]  # type: ignore[assignment]
@@ -238,6 +246,16 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.ListQueuesResponse, _abc.Awaitable[_admin_service_pb2.ListQueuesResponse]]:
         """Lists queues by name."""
+
+    @_abc_1.abstractmethod
+    def GetQueueHistory(
+        self,
+        request: _admin_service_pb2.GetQueueHistoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.GetQueueHistoryResponse, _abc.Awaitable[_admin_service_pb2.GetQueueHistoryResponse]]:
+        """Reads what queues did in each minute of up to the last day. A queue that did not exist then
+        has zeros, and one that has been deleted keeps its history. Needs level 2.
+        """
 
     @_abc_1.abstractmethod
     def GetCluster(

@@ -1,0 +1,54 @@
+"""How queues' history is stored: a row for each queue and hour, with an entry for some minutes.
+
+An entry is the minute of the hour, followed by its figures. A minute without an entry had no
+events, and the levels of the entry before it. An hour starts with all its levels at 0.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from shardq_cluster.format.times import SECOND
+from shardq_cluster.v1.records_pb2 import HistoryEntries
+
+MINUTE = 60 * SECOND
+KEPT_HOURS = 24
+
+# Counted during a minute.
+EVENTS = "enqueued", "delivered", "completed", "failed", "died"
+# Read at its end.
+DEPTHS = "pending", "due", "leased", "dead"
+# Read at its end too. For several shards or queues, the highest counts and not the sum.
+PEAKS = "wait_milliseconds", "due_is_lower_bound"
+FIGURES = EVENTS + DEPTHS + PEAKS
+
+# A number for each of FIGURES.
+Figures = tuple[int, ...]
+NOTHING: Figures = (0,) * len(FIGURES)
+
+_COMBINERS = [max if name in PEAKS else sum for name in FIGURES]
+_ENTRY_LENGTH = 1 + len(FIGURES)
+
+
+def combine(parts: Iterable[Sequence[int]]) -> Figures:
+    columns = zip(*parts, strict=True)
+    return tuple([how(column) for how, column in zip(_COMBINERS, columns, strict=True)])
+
+
+def entry(minute: int, figures: Figures) -> bytes:
+    """Entries are appended to a row by joining their bytes."""
+    return HistoryEntries(numbers=[minute % 60, *figures]).SerializeToString()
+
+
+def minutes_of(row: bytes) -> list[Sequence[int]]:
+    """The figures of each of the hour's 60 minutes."""
+    numbers = HistoryEntries.FromString(row).numbers[:]
+    minutes: list[Sequence[int]] = []
+    unchanged: Sequence[int] = NOTHING
+    for start in range(0, len(numbers), _ENTRY_LENGTH):
+        if skipped := numbers[start] - len(minutes):
+            minutes += [_without_events(unchanged)] * skipped
+        minutes.append(unchanged := numbers[start + 1 : start + _ENTRY_LENGTH])
+    return minutes + [_without_events(unchanged)] * (60 - len(minutes))
+
+
+def _without_events(figures: Sequence[int]) -> Figures:
+    return (*NOTHING[: len(EVENTS)], *figures[len(EVENTS) :])

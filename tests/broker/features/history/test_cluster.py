@@ -1,0 +1,72 @@
+import json
+import time
+from datetime import timedelta
+
+import pytest
+
+from shardq import Client
+from shardq_cluster.config.switches import TEST_CLOCK_VARIABLE
+from tests.support.cluster import run_shardq
+from tests.support.stubs import fails_with, seconds
+from tests.support.waiting import eventually
+
+
+def record_a_minute(api, queue):
+    """Moves the test clock from one minute's start to the next until a whole one is stored."""
+
+    def step():
+        now = api.call("AdvanceClock").time
+        api.call("AdvanceClock", duration=seconds(60.2 - now.seconds % 60 - now.nanos / 1e9))
+        minute, give_up = now.seconds // 60 * 60, time.monotonic() + 3
+        while time.monotonic() < give_up:
+            [last] = api.call("GetQueueHistory", queues=[queue], span=seconds(60)).minutes
+            if last.known and last.start_time.seconds == minute:
+                return last
+            time.sleep(0.1)
+        return None
+
+    return eventually(step, 60)
+
+
+@pytest.mark.slow
+def test_history_is_whole_while_a_shard_is_down(make_cluster, queue):
+    cluster = make_cluster(shards=2, env={TEST_CLOCK_VARIABLE: "1"})
+    api = cluster.api
+    api.enqueue_all([{"queue": queue, "key": str(number)} for number in range(40)])
+    first = record_a_minute(api, queue)
+    assert (first.pending, first.due, first.oldest_due_age.seconds > 0) == (40, 40, True)
+
+    def is_kept():
+        return first in api.call("GetQueueHistory", queues=[queue], span=seconds(3600)).minutes
+
+    # Each shard stores a minute within a second or two of the first, and before the next.
+    record_a_minute(api, queue)
+    cluster.brokers["a"].kill()
+    eventually(is_kept)
+    with Client(cluster.target) as client:
+        minutes = client.get_queue_history(queue, span=timedelta(days=1))
+    assert len(minutes) == 1440
+    assert (minutes[0].known, minutes[0].pending, minutes[-1].pending) == (False, None, 40)
+    shown = run_shardq("queue", "history", queue, "--target", cluster.target).stdout.splitlines()
+    assert ("unknown" in shown[1], "40" in shown[-1].split()) == (True, True)
+    listed = run_shardq(
+        "queue", "history", queue, "--last=1m", "--json", "--target", cluster.target
+    )
+    assert json.loads(listed.stdout)[0]["due"] == 40
+
+
+def test_a_request_beyond_the_limits_is_refused(api, queue):
+    for fields, word in [
+        ({"queues": []}, "1 to 100"),
+        ({"queues": [queue] * 101}, "1 to 100"),
+        ({"queues": ["@schedule"]}, "queues"),
+        ({"queues": [queue], "span": seconds(86_401)}, "24 h"),
+        ({"queues": [queue], "span": seconds(-1)}, "span"),
+    ]:
+        with fails_with("INVALID_ARGUMENT", word):
+            api.call("GetQueueHistory", **fields)
+    assert len(api.call("GetQueueHistory", queues=[queue]).minutes) == 60
+
+
+def test_the_command_refuses_a_mistyped_queue(cluster, queue):
+    assert run_shardq("queue", "history", queue, "--target", cluster.target).returncode == 3
