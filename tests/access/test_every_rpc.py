@@ -20,6 +20,7 @@ PRODUCERS = {"producer", "worker", "admin", "root"}
 CONSUMERS = {"consumer", "worker", "admin", "root"}
 READERS = PRODUCERS | CONSUMERS
 ADMINS = {"admin", "root"}
+OWNERS = PRODUCERS & CONSUMERS
 # The neighbour gets a page too, of its own records.
 LISTERS = ADMINS | {"neighbour"}
 
@@ -81,7 +82,7 @@ TABLE = {
     "TaskService/Cancel": (PRODUCERS, lambda it: it.task),
     "TaskService/Signal": (PRODUCERS, lambda it: it.task),
     "AdminService/UpdateQueue": (ADMINS, lambda it: {"queue": {"name": it.queue, "paused": True}}),
-    "AdminService/GetQueue": (ADMINS, lambda it: {"name": it.task["queue"]}),
+    "AdminService/GetQueue": (OWNERS, lambda it: {"name": it.task["queue"]}),
     "AdminService/GetQueueHistory": (ADMINS, lambda it: {"queues": [it.queue]}),
     "AdminService/DeleteQueue": (ADMINS, lambda it: {"name": it.task["queue"]}),
     "AdminService/ListQueues": (LISTERS, lambda it: {}),
@@ -95,7 +96,7 @@ TABLE = {
     "AdminService/RetryTasks": (ADMINS, lambda it: it.filter),
     "AdminService/CancelTasks": (ADMINS, lambda it: it.filter),
     "AdminService/DeleteTasks": (ADMINS, lambda it: it.filter),
-    "AdminService/GetOperation": (ADMINS, Things.operation),
+    "AdminService/GetOperation": (OWNERS, Things.operation),
     "AdminService/StopOperation": (ADMINS, Things.operation),
     "AdminService/ConfirmOperation": (ADMINS, Things.operation),
     "AdminService/ListOperations": (LISTERS, lambda it: {}),
@@ -194,7 +195,7 @@ def test_the_console_keeps_to_a_tokens_scopes(secured, ours):
     for token in RIGHTS:
         cookie = f"shardq_token={secured.tokens[token]}"
         status = http.get(f"/queue?name={ours}", cookie=cookie).status
-        assert status == (200 if token in ADMINS else 403)
+        assert status == (200 if token in OWNERS else 403)
         assert http.post("/v1/AdminService/ListQueues", cookie=cookie).status == 401
 
 

@@ -20,6 +20,8 @@ class Scope(StrEnum):
     ADMINISTER = "administer"
     # Not written in files: it follows from any of the others.
     READ = "read"
+    # Nor is this. Whoever has both can already read and end every task that waits in the queue.
+    OWN = "produce and consume"
 
 
 Need = tuple[Scope, str]
@@ -37,6 +39,11 @@ class Patterns:
 
     def __contains__(self, queue: str) -> bool:
         return queue in self.written or queue.startswith(self._prefixes)
+
+    def __and__(self, other: "Patterns") -> "Patterns":
+        """Of two patterns that share a name, one covers the other."""
+        both = self.written | other.written
+        return Patterns(pattern for pattern in both if pattern in self and pattern in other)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +64,7 @@ class Principal:
             Scope.ADMINISTER: Patterns(token.administer),
             Scope.READ: Patterns(token.produce + token.consume + token.administer),
         }
+        scopes[Scope.OWN] = scopes[Scope.PRODUCE] & scopes[Scope.CONSUME]
         reads_metrics = token.metrics or EVERY_QUEUE in token.administer
         return Principal(token.name, token.sha256.lower(), scopes, reads_metrics)
 

@@ -9,7 +9,7 @@ from grpc import StatusCode
 
 from shardq_cluster.errors import ApiError
 from shardq_cluster.security.principal import Denied, Need, Principal, Scope
-from shardq_router.access.rules import Record, Rule, each
+from shardq_router.access.rules import QUEUE, Record, Rule, each
 from shardq_router.reports.paging import page_size
 
 _SEARCH_PAGE_SIZE = 1000
@@ -26,6 +26,25 @@ def check_request(principal: Principal, rule: Rule, request: Any) -> list[Need]:
     if not principal.scopes[rule.scope].written:
         raise Denied(f"the token {principal.name} has no right to {rule.scope} any queue")
     return needs
+
+
+async def check_set_up(principal: Principal, rule: Rule, request: Any, read: Read) -> None:
+    """An expiry would let the queue's owner erase an operator's settings, and its dead tasks."""
+    if not rule.sets_up or principal.may(Scope.ADMINISTER, name := rule.sets_up(request)):
+        return
+    # Publishers need a right to every bound queue, so a binding can stop them.
+    principal.require(each(Scope.OWN, request.queue.topics))
+    try:
+        found = await read(QUEUE.getter, {"name": name})
+    except ApiError as error:
+        if error.code == StatusCode.NOT_FOUND:
+            return
+        raise
+    if not found.queue.idle_expiry.seconds:
+        raise Denied(
+            f"the token {principal.name} has no right to administer {name}, "
+            "which exists and is not a temporary queue"
+        )
 
 
 async def check_stored(principal: Principal, rule: Rule, request: Any, read: Read) -> list[Need]:

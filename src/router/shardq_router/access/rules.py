@@ -6,12 +6,14 @@ from typing import Any
 
 from shardq.v1.admin_service_pb2 import UpdateQueueRequest
 from shardq.v1.chain_service_pb2 import StartChainRequest
-from shardq.v1.task_pb2 import NewTask, Settlement
+from shardq.v1.task_pb2 import TASK_STATE_PENDING, NewTask, Settlement
 from shardq_cluster.errors import Invalid
 from shardq_cluster.security.principal import EVERY_QUEUE, Need, Scope
 from shardq_router.requests.settle import read_token
 
-PRODUCE, CONSUME, ADMINISTER, READ = Scope
+PRODUCE, CONSUME, ADMINISTER, READ, OWN = Scope
+
+_TEMPORARY_SETTINGS = {"name", "idle_expiry", "topics", "retention", "dead_retention"}
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Rule:
     stored: Callable[[Any], dict[str, str]] | None = None
     # A listing shows only the records on whose queues the caller has the scope.
     lists: Record | None = None
+    # The queue that the call sets up. If it exists and is not temporary, that needs `administer`.
+    sets_up: Callable[[Any], str] | None = None
 
 
 def each(scope: Scope, queues: Iterable[str]) -> list[Need]:
@@ -77,7 +81,10 @@ def _updating(request: UpdateQueueRequest) -> list[Need]:
     """Binding a queue to topics is a way of reading what others publish."""
     paths = set(request.update_mask.paths)
     topics = request.queue.topics if not paths or paths & {"topics", "*"} else ()
-    return [(ADMINISTER, request.queue.name), *each(CONSUME, topics)]
+    changed = paths or {field.name for field, _ in request.queue.ListFields()}
+    stays_temporary = "idle_expiry" in changed and request.queue.idle_expiry.seconds > 0
+    scope = OWN if stays_temporary and changed <= _TEMPORARY_SETTINGS else ADMINISTER
+    return [(scope, request.queue.name), *each(CONSUME, topics)]
 
 
 def _starting(request: StartChainRequest) -> list[Need]:
@@ -87,6 +94,12 @@ def _starting(request: StartChainRequest) -> list[Need]:
 
 def _filtered(request: Any) -> list[Need]:
     return [(ADMINISTER, request.filter.queue or EVERY_QUEUE)]
+
+
+def _filtered_or_pending(request: Any) -> list[Need]:
+    if request.filter.queue and request.filter.state == TASK_STATE_PENDING:
+        return [(OWN, request.filter.queue)]
+    return _filtered(request)
 
 
 def _on_task(scope: Scope) -> Rule:
@@ -101,6 +114,7 @@ _ENQUEUE = Rule(PRODUCE, lambda request: _producing(request.tasks))
 _ON_QUEUE = Rule(ADMINISTER, lambda request: [(ADMINISTER, request.name)])
 _ON_SCHEDULE = Rule(ADMINISTER, record=SCHEDULE, stored=lambda request: {"name": request.name})
 _FILTERED = Rule(ADMINISTER, _filtered)
+_FILTERED_OR_PENDING = Rule(OWN, _filtered_or_pending)
 WHOLE_CLUSTER = Rule(ADMINISTER, lambda _: [(ADMINISTER, EVERY_QUEUE)])
 
 RULES = {
@@ -120,8 +134,8 @@ RULES = {
     "TaskService/Reschedule": _on_task(PRODUCE),
     "TaskService/Cancel": _on_task(PRODUCE),
     "TaskService/Signal": _on_task(PRODUCE),
-    "AdminService/UpdateQueue": Rule(ADMINISTER, _updating),
-    "AdminService/GetQueue": _ON_QUEUE,
+    "AdminService/UpdateQueue": Rule(OWN, _updating, sets_up=lambda request: request.queue.name),
+    "AdminService/GetQueue": Rule(OWN, lambda request: [(OWN, request.name)]),
     "AdminService/GetQueueHistory": Rule(
         ADMINISTER, lambda request: each(ADMINISTER, request.queues)
     ),
@@ -134,12 +148,12 @@ RULES = {
     "AdminService/AdvanceClock": WHOLE_CLUSTER,
     "AdminService/UpdateTenant": _on_task(ADMINISTER),
     "AdminService/ListTenants": _on_task(ADMINISTER),
-    "AdminService/ListTasks": _FILTERED,
+    "AdminService/ListTasks": _FILTERED_OR_PENDING,
     "AdminService/SummarizeErrors": _FILTERED,
     "AdminService/RetryTasks": _FILTERED,
-    "AdminService/CancelTasks": _FILTERED,
+    "AdminService/CancelTasks": _FILTERED_OR_PENDING,
     "AdminService/DeleteTasks": _FILTERED,
-    "AdminService/GetOperation": Rule(ADMINISTER, record=OPERATION),
+    "AdminService/GetOperation": Rule(OWN, record=OPERATION),
     "AdminService/StopOperation": Rule(
         ADMINISTER, record=OPERATION, stored=lambda request: {"id": request.id}
     ),

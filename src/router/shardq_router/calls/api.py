@@ -23,7 +23,13 @@ from shardq_cluster.security.keyring import Keyring
 from shardq_cluster.security.principal import ANYONE, EVERY_QUEUE, Need, Principal, caller
 from shardq_cluster.values.time_fields import check_times
 from shardq_router.access.audit import audit, is_admin_action
-from shardq_router.access.enforcement import check_record, check_request, check_stored, visible_page
+from shardq_router.access.enforcement import (
+    check_record,
+    check_request,
+    check_set_up,
+    check_stored,
+    visible_page,
+)
 from shardq_router.access.rules import RULES, WHOLE_CLUSTER, Rule
 from shardq_router.calls.load import Load
 from shardq_router.calls.open_calls import OpenCall, OpenCalls
@@ -178,6 +184,7 @@ class Api:
     ) -> Message | bytes:
         rule = rpc.rule
         needs = check_request(principal, rule, request)
+        await check_set_up(principal, rule, request, self._read)
         if principal.may(rule.scope, EVERY_QUEUE):
             # No record is looked up, so the call stands on the whole right.
             needs += [(rule.scope, EVERY_QUEUE)] if rule.record else []
