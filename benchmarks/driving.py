@@ -12,6 +12,7 @@ from benchmarks.stage import PEERS, ROOT, cpu_seconds
 from tests.support.waiting import eventually
 
 PATIENCE = 900
+PRODUCERS = 8
 
 
 @dataclass
@@ -66,9 +67,12 @@ class Role:
             raise RuntimeError(f"{self.process.args} ended without saying {word}")
         return self.last(word)
 
+    def go_on(self):
+        print(file=self.process.stdin, flush=True)
+
     def finish(self):
         """When a producer saw its last task completed."""
-        print(file=self.process.stdin, flush=True)
+        self.go_on()
         return self.wait_for("ended")
 
     def __enter__(self):
@@ -106,17 +110,35 @@ def wait_until_handled(running, count):
 def lifecycle(entry, count):
     """Tasks a second from the first enqueue to the last completion, and CPU µs a task by role."""
     with workers(entry) as running, Role(entry, "batches", count) as producer:
-        began = producer.wait_for("began")
-        clients = [each.process.pid for each in (*running, producer)]
-        roles = {**entry.servers, "clients": clients}
+        return _time_to_empty(entry, [producer], running, count)
 
-        def cpu():
-            return {role: sum(map(cpu_seconds, pids)) for role, pids in roles.items()}
 
-        before = cpu()
-        wait_until_handled(running, count)
-        after = cpu()
-        seconds = (producer.finish() - began) / 1e9
+def as_applications(entry, count):
+    """As `lifecycle`, for processes that each enqueue one task and wait, and one worker."""
+    with workers(entry, "serve", 1) as running, ExitStack() as stack:
+        roles = [Role(entry, "requests", count // PRODUCERS) for _ in range(PRODUCERS)]
+        for producer in list(map(stack.enter_context, roles)):
+            producer.wait_for("ready")
+        for producer in roles:
+            producer.go_on()
+        return _time_to_empty(entry, roles, running, count)
+
+
+def _time_to_empty(entry, producers, running, count):
+    began = min(producer.wait_for("began") for producer in producers)
+    roles = {
+        **entry.servers,
+        "producers": [each.process.pid for each in producers],
+        "workers": [each.process.pid for each in running],
+    }
+
+    def cpu():
+        return {role: sum(map(cpu_seconds, pids)) for role, pids in roles.items()}
+
+    before = cpu()
+    wait_until_handled(running, count)
+    after = cpu()
+    seconds = (producers[0].finish() - began) / 1e9
     return count / seconds, {role: (after[role] - before[role]) / count * 1e6 for role in roles}
 
 

@@ -4,6 +4,8 @@
     work                   say "ready", then every 10 ms "handled N"
     observe                say "ready", then "delay NANOSECONDS" for each task
     batches COUNT          say "began TIME"; after a line of input, "ended TIME" once all are done
+    serve                  as work, with 16 handlers and otherwise default settings
+    requests COUNT         say "ready"; after a line of input, as batches, one traced task a call
     singles COUNT          enqueue one task a call from 64 callers, and say "rate N"
     paced COUNT RATE DELAY enqueue tasks whose payloads begin with their due time; end likewise
 
@@ -19,6 +21,7 @@ import time
 BATCH = 1000
 BATCHES_AT_ONCE = 4
 CALLERS = 64
+HANDLERS = 16
 PAYLOAD_BYTES = 256
 TARGET = os.environ.get("BENCH_TARGET", "")
 QUEUE = os.environ.get("BENCH_QUEUE", "bench")
@@ -30,6 +33,10 @@ def say(*words):
 
 def random_key():
     return os.urandom(16).hex()
+
+
+def trace_header():
+    return {"traceparent": f"00-{random_key()}-{os.urandom(8).hex()}-01"}
 
 
 def payload(due=0):
@@ -72,15 +79,30 @@ class Contestant:
 
     async def enqueue(self, body, delay): ...
 
+    async def enqueue_traced(self, body):
+        """With a connection of its own, as a web server's process has."""
+
     async def is_empty(self): ...
 
     def work(self, tally): ...
+
+    def serve(self, tally): ...
 
 
 async def _batches(contestant, count):
     bodies = [payload() for _ in range(BATCH)]
     say("began", time.time_ns())
     await contestant.enqueue_batches([bodies] * (int(count) // BATCH))
+    await _finish(contestant)
+
+
+async def _requests(contestant, count):
+    body = payload()
+    say("ready")
+    await asyncio.to_thread(sys.stdin.readline)
+    say("began", time.time_ns())
+    for _ in range(int(count)):
+        await contestant.enqueue_traced(body)
     await _finish(contestant)
 
 
@@ -116,8 +138,9 @@ def main(contestant):
     import uvloop
 
     role, *arguments = sys.argv[1:]
-    if role in ("work", "observe"):
-        contestant.work(Tally(observing=role == "observe"))
+    if role in ("work", "observe", "serve"):
+        run = contestant.serve if role == "serve" else contestant.work
+        run(Tally(observing=role == "observe"))
         return
 
     async def produce():
@@ -125,7 +148,12 @@ def main(contestant):
         if role == "setup":
             await contestant.setup()
         else:
-            roles = {"batches": _batches, "singles": _singles, "paced": _paced}
+            roles = {
+                "batches": _batches,
+                "requests": _requests,
+                "singles": _singles,
+                "paced": _paced,
+            }
             await roles[role](contestant, *arguments)
 
     uvloop.run(produce())

@@ -7,13 +7,23 @@ import asyncpg
 import uvloop
 from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Queries, QueueManager
 
-from benchmarks.contestants.protocol import BATCH, BATCHES_AT_ONCE, QUEUE, TARGET, Contestant, main
+from benchmarks.contestants.protocol import (
+    BATCH,
+    BATCHES_AT_ONCE,
+    HANDLERS,
+    QUEUE,
+    TARGET,
+    Contestant,
+    main,
+    trace_header,
+)
 
 
 class WithPgQueuer(Contestant):
     async def connect(self):
-        self.pool = await asyncpg.create_pool(TARGET, min_size=10, max_size=10)
+        self.pool = await asyncpg.create_pool(TARGET, min_size=1, max_size=10)
         self.queries = Queries(AsyncpgPoolDriver(self.pool))
+        self.own_connection = Queries(AsyncpgDriver(await asyncpg.connect(TARGET)))
 
     async def setup(self):
         await self.queries.install()
@@ -28,10 +38,16 @@ class WithPgQueuer(Contestant):
     async def enqueue(self, body, delay):
         await self.queries.enqueue(QUEUE, body, execute_after=timedelta(seconds=delay))
 
+    async def enqueue_traced(self, body):
+        await self.own_connection.enqueue(QUEUE, body, headers=trace_header())
+
     async def is_empty(self):
         return not await self.pool.fetchval("SELECT EXISTS (SELECT FROM pgqueuer)")
 
-    def work(self, tally):
+    def serve(self, tally):
+        self.work(tally, batch_size=HANDLERS)
+
+    def work(self, tally, batch_size=BATCH):
         async def serve():
             manager = QueueManager(Queries(AsyncpgDriver(await asyncpg.connect(TARGET))))
 
@@ -41,7 +57,7 @@ class WithPgQueuer(Contestant):
 
             tally.ready()
             # At the default of 30 s, one missed notification would spoil a run.
-            await manager.run(batch_size=BATCH, dequeue_timeout=timedelta(seconds=1))
+            await manager.run(batch_size=batch_size, dequeue_timeout=timedelta(seconds=1))
 
         uvloop.run(serve())
 

@@ -5,7 +5,15 @@ from datetime import timedelta
 import uvloop
 
 import shardq
-from benchmarks.contestants.protocol import BATCH, QUEUE, TARGET, main, random_key
+from benchmarks.contestants.protocol import (
+    BATCH,
+    HANDLERS,
+    QUEUE,
+    TARGET,
+    main,
+    random_key,
+    trace_header,
+)
 from benchmarks.contestants.with_stubs import WithStubs
 
 
@@ -13,6 +21,7 @@ class WithSdk(WithStubs):
     async def connect(self):
         await super().connect()
         self.client = shardq.AsyncClient(TARGET)
+        self.blocking_client = shardq.Client(TARGET)
 
     async def enqueue_batches(self, batches):
         bodies = (body for batch in batches for body in batch)
@@ -24,10 +33,19 @@ class WithSdk(WithStubs):
         when = {"delay": timedelta(seconds=delay)} if delay else {}
         await self.client.enqueue(QUEUE, body, key=random_key(), **when)
 
+    async def enqueue_traced(self, body):
+        self.blocking_client.enqueue(QUEUE, body, headers=trace_header())
+
+    def serve(self, tally):
+        self._run_worker(tally, concurrency=HANDLERS)
+
     def work(self, tally):
+        self._run_worker(tally, concurrency=BATCH, prefetch=BATCH)
+
+    def _run_worker(self, tally, **options):
         worker = shardq.Worker(TARGET)
 
-        @worker.handler(QUEUE, concurrency=BATCH, prefetch=BATCH)
+        @worker.handler(QUEUE, **options)
         async def handle(task: shardq.Task[bytes]):
             tally.note(task.payload)
 
