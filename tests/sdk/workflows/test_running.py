@@ -84,7 +84,8 @@ def test_a_large_map_wakes_the_function_once_and_its_record_is_read_once(
     start(worker)
     assert many.enqueue(600).result(timeout=60) == list(range(0, 1200, 2))
     assert len(passes) == 3
-    assert calls == ["SettleRequest", "SettleRequest", "ListStepsRequest"]
+    # Steps go 125 at a time, and the last of them with the wait.
+    assert calls == ["SettleRequest"] * 4 + ["ListStepsRequest"]
 
 
 def test_cancelling_reaches_the_steps_of_a_workflow_that_is_a_step(worker, start, client, queue):

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
+from shardq._wire.calls import REUSE_HEADER
 from shardq.limits import LEVEL
 from shardq_cluster.errors import ApiError, Invalid
 from shardq_cluster.security.keyring import bearer_token
@@ -29,25 +29,40 @@ class GrpcServer:
         self.server = new_server()
         self._api = api
         self._uploads = Uploads(api.load)
-        handlers: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        methods = _Methods()
         for rpc in api.rpcs.values():
-            service = handlers[rpc.method.containing_service.full_name]
-            service.update(dict.fromkeys(_method_names(rpc), self._handler(rpc)))
-        self.server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(name, each) for name, each in handlers.items()]
-        )
-        self.standard_services = StandardServices(self.server, list(handlers))
+            for path in _paths(rpc):
+                methods.add(path, *self._handlers(rpc))
+        self.server.add_generic_rpc_handlers([methods])
+        services = {rpc.method.containing_service.full_name: None for rpc in api.rpcs.values()}
+        self.standard_services = StandardServices(self.server, list(services))
 
-    def _handler(self, rpc: Rpc) -> Any:
-        """Each is declared to stream its requests, so that gRPC reads none before we ask."""
-        if rpc.unary:
-            return grpc.stream_unary_rpc_method_handler(partial(_answer, self._serve_unary, rpc))
-        return grpc.stream_stream_rpc_method_handler(partial(_answer, self._serve_stream, rpc))
+    def _handlers(self, rpc: Rpc) -> tuple[Any, Any]:
+        """For a call alone, and for calls that share a stream.
+
+        Each is declared to stream its requests, so that gRPC reads none before we ask.
+        """
+        if not rpc.unary:
+            handler = grpc.stream_stream_rpc_method_handler(
+                partial(_answer, self._serve_stream, rpc)
+            )
+            return handler, handler
+        return (
+            grpc.stream_unary_rpc_method_handler(partial(_answer, self._serve_unary, rpc)),
+            grpc.stream_stream_rpc_method_handler(partial(_answer, self._serve_in_turn, rpc)),
+        )
 
     async def _serve_unary(self, rpc: Rpc, context: Any) -> bytes:
         principal = self._authenticate(rpc, context)
         request, size = await self._only_request(rpc, context)
         return _serialized(await self._api.call(principal, rpc, request, size, "grpc"))
+
+    async def _serve_in_turn(self, rpc: Rpc, context: Any) -> None:
+        """Each request is a call of its own, and is authenticated and counted as one."""
+        await _write(context, await self._serve_unary(rpc, context))
+        while (data := await context.read()) is not grpc.aio.EOF:
+            principal, request = self._authenticate(rpc, context), decode(rpc.request_type, data)
+            await _write(context, await self._api.call(principal, rpc, request, len(data), "grpc"))
 
     async def _serve_stream(self, rpc: Rpc, context: Any) -> None:
         principal, request = self._authenticate(rpc, context), None
@@ -78,6 +93,18 @@ class GrpcServer:
         return self._api.authenticate(bearer_token(metadata.get("authorization", "")), rpc)
 
 
+class _Methods(grpc.GenericRpcHandler):
+    def __init__(self) -> None:
+        self._handlers: dict[str, tuple[Any, Any]] = {}
+
+    def add(self, path: str, alone: Any, sharing: Any) -> None:
+        self._handlers[path] = alone, sharing
+
+    def service(self, details: Any) -> Any:
+        alone, sharing = self._handlers.get(details.method, (None, None))
+        return sharing if REUSE_HEADER in dict(details.invocation_metadata) else alone
+
+
 class _Stream:
     def __init__(self, rpc: Rpc, context: Any, uploads: Uploads, silence: Silence) -> None:
         self._silence = silence
@@ -96,11 +123,15 @@ class _Stream:
         return decode(self._rpc.request_type, data)
 
     async def write(self, response: Message | bytes) -> None:
-        try:
-            await self._context.write(_serialized(response))
-        except grpc.aio.InternalError:
-            # The client left during the write, which is no error to log.
-            raise asyncio.CancelledError from None
+        await _write(self._context, response)
+
+
+async def _write(context: Any, response: Message | bytes) -> None:
+    try:
+        await context.write(_serialized(response))
+    except grpc.aio.InternalError:
+        # The client left during the write, which is no error to log.
+        raise asyncio.CancelledError from None
 
 
 async def _answer(
@@ -120,9 +151,10 @@ async def _answer(
     return None
 
 
-def _method_names(rpc: Rpc) -> list[str]:
+def _paths(rpc: Rpc) -> list[str]:
     """A client that needs a level calls that level's name, which an older router does not serve."""
-    return [rpc.method.name, *(f"{rpc.method.name}_level{level}" for level in range(2, LEVEL + 1))]
+    path = f"/{rpc.method.containing_service.full_name}/{rpc.method.name}"
+    return [path, *(f"{path}_level{level}" for level in range(2, LEVEL + 1))]
 
 
 def _serialized(response: Message | bytes) -> bytes:

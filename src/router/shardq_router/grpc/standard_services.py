@@ -10,6 +10,8 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
+from shardq._wire.calls import REUSE_HEADER
+
 # The two versions have the same messages.
 _REFLECTION_NAMES = ("grpc.reflection.v1.ServerReflection", reflection.SERVICE_NAME)
 # For a watcher to be told NOT_SERVING.
@@ -55,6 +57,7 @@ class StandardServices(health_pb2_grpc.HealthServicer):
     async def Check(self, request: HealthCheckRequest, context: Any) -> HealthCheckResponse:
         if request.service not in self._names:
             await context.abort(grpc.StatusCode.NOT_FOUND, "there is no such service")
+        context.set_trailing_metadata([(REUSE_HEADER, "1")])
         return self._health_of(request.service)
 
     async def Watch(self, request: HealthCheckRequest, context: Any) -> None:

@@ -14,6 +14,9 @@ from shardq.limits import MAX_RESPONSE_BYTES
 MESSAGE_PREFIX = struct.Struct(">BI")
 # On a stream: its client speaks more often than so many seconds, unless it is frozen or cut off.
 MAX_SILENCE_HEADER = "shardq-max-silence"
+# On a unary call: after the response, the next call of this method may follow on the same stream.
+# That costs a router less than half. A router offers it with this trailer on a health check.
+REUSE_HEADER = "shardq-reuse"
 
 
 class Code(IntEnum):
@@ -41,8 +44,10 @@ class Status(NamedTuple):
     details: str = ""
     # No server began the call, so even one that must not be repeated may be sent again.
     refused: bool = False
+    offers_reuse: bool = False
 
 
+OK = Status(Code.OK)
 CANCELLED = Status(Code.CANCELLED, "the call was cancelled")
 TOO_LATE = Status(Code.DEADLINE_EXCEEDED, "Deadline Exceeded")
 
@@ -60,7 +65,8 @@ _HTTP_CODES = {
 def status_in(headers: Mapping[bytes, bytes]) -> Status | None:
     """None for the headers that begin a good response."""
     if (code := headers.get(b"grpc-status")) is not None:
-        return Status(_CODES.get(code, Code.UNKNOWN), unquote(headers.get(b"grpc-message", b"")))
+        details, offer = unquote(headers.get(b"grpc-message", b"")), REUSE_HEADER.encode()
+        return Status(_CODES.get(code, Code.UNKNOWN), details, offers_reuse=offer in headers)
     http = headers.get(b":status", b"200")
     if http == b"200" and headers.get(b"content-type", b"").startswith(b"application/grpc"):
         return None
@@ -79,6 +85,8 @@ class Call:
         self.deadline = deadline
         self.headers: tuple[tuple[str, str], ...] = ()
         self.stays_open = request is None
+        # It may have the stream of an earlier call, and leave it to a later one.
+        self.shares_stream = False
         self.unsent = bytearray()
         self.responses: deque[bytes] = deque()
         self.status: Status | None = None
@@ -91,6 +99,10 @@ class Call:
         self.consumed = 0
         if request is not None:
             self.add_request(request)
+
+    @property
+    def ends_stream(self) -> bool:
+        return not (self.stays_open or self.shares_stream)
 
     def add_request(self, request: bytes) -> None:
         self.unsent += MESSAGE_PREFIX.pack(0, len(request))

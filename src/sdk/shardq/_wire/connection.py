@@ -26,6 +26,9 @@ _MOST_RETIRED_LINKS = 8
 _SHUNNED_SECONDS = 30
 # For these a time-out is an ordinary answer.
 _WAITS = ("Await", "Call")
+# These share streams, if they are so small that the stream would be most of their cost.
+_FREQUENT = ("Enqueue", "Settle")
+_SMALL_BYTES = 16 << 10
 _PROBE = Method("Check", HEALTH_PATH, Empty)
 
 
@@ -51,6 +54,8 @@ class Router:
         """Without a request, the call is a stream that stays open."""
         call = Call(method.path, None if request is None else request.SerializeToString(), deadline)
         call.headers = method.headers
+        if method.name in _FREQUENT and len(call.unsent) < _SMALL_BYTES:
+            call.shares_stream = is_repeatable(method, request)
         while not self.closed:
             for link in self._links:
                 if link.try_start(call):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import hpack
 
-from shardq._wire.calls import MESSAGE_PREFIX, Call, Code, Status, status_in
+from shardq._wire.calls import MESSAGE_PREFIX, OK, REUSE_HEADER, Call, Code, Status, status_in
 from shardq.limits import MAX_RESPONSE_BYTES
 
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
@@ -36,6 +36,8 @@ _STREAM_WINDOW = 2 * MAX_RESPONSE_BYTES
 _CONNECTION_WINDOW = 1 << 30
 # A header block's way to say that it will use no table, whatever size the server allows.
 _NO_TABLE = b"\x20"
+_MOST_IDLE_STREAMS = 4
+_STREAM_ENDED = Status(Code.UNAVAILABLE, "the stream ended before this call", refused=True)
 
 
 class ProtocolError(Exception):
@@ -53,6 +55,9 @@ class Http2:
         self._calls: dict[int, Call] = {}
         # Calls whose requests wait for a window, the oldest first.
         self._blocked: dict[int, Call] = {}
+        # Calls that have ended and left their streams open.
+        self._idle: dict[int, Call] = {}
+        self.reuses_streams = False
         self._next_id = 1
         self._window = self._initial_window = _DEFAULT_WINDOW
         self._frame_bytes = _DEFAULT_FRAME_BYTES
@@ -79,11 +84,34 @@ class Http2:
         self._write(_WINDOW_UPDATE, 0, 0, _WORD.pack(_CONNECTION_WINDOW - _DEFAULT_WINDOW))
 
     def start(self, call: Call) -> None:
+        call.shares_stream &= self.reuses_streams
+        if not (call.shares_stream and self._reuse_stream(call)):
+            self._open_stream(call)
+        self.send(call)
+
+    def _reuse_stream(self, call: Call) -> bool:
+        for idle in self._idle.values():
+            if idle.path == call.path:
+                call.stream_id, call.window = idle.stream_id, idle.window
+                call.consumed = idle.consumed
+                self._calls[call.stream_id] = call
+                del self._idle[call.stream_id]
+                return True
+        return False
+
+    def _open_stream(self, call: Call) -> None:
+        if self._idle and len(self._calls) >= self.most_streams:
+            self.cancel(next(iter(self._idle.values())), OK)
         call.stream_id, call.window = self._next_id, self._initial_window
         self._next_id += 2
         self._calls[call.stream_id] = call
         block = self._table_update + self._before_path + _encode((":path", call.path))
-        block += self._after_path + _timeout_header(call.deadline - time.monotonic())
+        block += self._after_path
+        if call.shares_stream:
+            # A time-out would bind the later calls too. We cancel a call that is late.
+            block += _encode((REUSE_HEADER, "1"))
+        else:
+            block += _timeout_header(call.deadline - time.monotonic())
         if call.headers:
             block += _encode(*call.headers)
         self._table_update = b""
@@ -91,7 +119,6 @@ class Http2:
             end = at + self._frame_bytes
             flags = _END_HEADERS if end >= len(block) else 0
             self._write(_CONTINUATION if at else _HEADERS, flags, call.stream_id, block[at:end])
-        self.send(call)
 
     def send(self, call: Call) -> None:
         """As much of its requests as the windows allow; the rest follows when they grow."""
@@ -99,7 +126,7 @@ class Http2:
             return
         unsent = call.unsent
         while (size := min(len(unsent), call.window, self._window, self._frame_bytes)) > 0:
-            flags = _END_STREAM if size == len(unsent) and not call.stays_open else 0
+            flags = _END_STREAM if size == len(unsent) and call.ends_stream else 0
             self._write(_DATA, flags, call.stream_id, unsent[:size])
             del unsent[:size]
             call.window -= size
@@ -177,6 +204,16 @@ class Http2:
             self.cancel(call, failure)
         elif flags & _END_STREAM:
             self.cancel(call, Status(Code.INTERNAL, "the response ended with no gRPC status"))
+        elif call.shares_stream and call.responses:
+            self._leave_open(call)
+
+    def _leave_open(self, call: Call) -> None:
+        if call.status or call.unsent or len(self._idle) == _MOST_IDLE_STREAMS:
+            self.cancel(call, OK)
+            return
+        self._grant(call, MESSAGE_PREFIX.size + len(call.responses[0]))
+        self._idle[call.stream_id] = call
+        call.end(OK)
 
     def _on_header_fragment(self, call: Call | None, flags: int) -> None:
         if len(self._header_block) > _LARGEST_HEADER_BYTES:
@@ -191,7 +228,10 @@ class Http2:
             status = status or Status(Code.INTERNAL, "the response ended with no gRPC status")
         if not status:
             return
-        if self._headers_end_stream and not (call.stays_open or call.unsent):
+        if call.shares_stream and status.code == Code.OK:
+            # An older router, behind the same proxy, answers one call and reads no more.
+            status = _STREAM_ENDED
+        if self._headers_end_stream and call.ends_stream and not call.unsent:
             self._end(call, status)
         else:
             # One side has not ended the stream, which would go on counting against the limit.
@@ -252,6 +292,7 @@ class Http2:
     def _end(self, call: Call, status: Status) -> None:
         self._calls.pop(call.stream_id, None)
         self._blocked.pop(call.stream_id, None)
+        self._idle.pop(call.stream_id, None)
         call.end(status)
 
     def _write(self, kind: int, flags: int, stream_id: int, payload: bytes | bytearray) -> None:

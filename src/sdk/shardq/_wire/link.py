@@ -149,6 +149,7 @@ class Link(ABC):
         elif self._http.going_away:
             self._retire()
         elif self._check and self._check.status:
+            self._http.reuses_streams = self._check.status.offers_reuse
             # Any other answer will do: a proxy may not pass health checks on.
             not_serving, self._check = _NOT_SERVING in self._check.responses, None
             self._on_health(not_serving)
