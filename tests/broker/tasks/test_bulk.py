@@ -5,9 +5,10 @@ from random import Random
 
 import pytest
 
-from shardq.v1.task_pb2 import Settlement
+from shardq.v1.task_pb2 import NewTask, Settlement
 from shardq_broker.tasks.enqueue import commands as enqueueing
 from shardq_broker.tasks.settle import commands as settling
+from shardq_cluster.format.times import micros
 from tests.broker import requests
 from tests.broker.requests import QUEUE
 from tests.support.stubs import seconds
@@ -27,12 +28,32 @@ TERMS = [
 def in_bulk(request):
     """As a router sends alike tasks, or bare completions."""
     if tasks := request.enqueue.tasks:
-        request.enqueue.payloads.extend([task.payload for task in tasks])
+        columns = request.enqueue
+        columns.payloads.extend([task.payload for task in tasks])
+        columns.headers.extend(NewTask(headers=task.headers).SerializeToString() for task in tasks)
+        if when := tasks[0].WhichOneof("when"):
+            columns.times.extend(micros(getattr(task, when)) for task in tasks)
+            getattr(tasks[0], when).Clear()
         del tasks[1:]
-        tasks[0].key, tasks[0].payload = "", b""
+        for name in ("key", "payload", "headers"):
+            tasks[0].ClearField(name)
     else:
         del request.settle.settlements[:]
     return request
+
+
+def vary(tasks, random, now):
+    """Gives the tasks headers, and perhaps times, of their own: past, near and far."""
+    when = random.choice([None, "delay", "due_time"])
+    for task in tasks:
+        if random.random() < 0.5:
+            task.headers.clear()
+            task.headers["é"] = "x" * random.choice([0, 200, 3000])
+        ahead = random.choice([0, 1, 2_500_000, 9_000_000, 20_000_000])
+        if when == "delay":
+            task.delay.FromMicroseconds(ahead)
+        elif when:
+            task.due_time.FromMicroseconds(max(now + ahead - 1_000_000, 0))
 
 
 def history(shard, seed, shape):
@@ -46,6 +67,7 @@ def history(shard, seed, shape):
             requests.new_task(key, payload=random.randbytes(random.choice([0, 9, 9000])), **terms)
             for key in keys
         ]
+        vary(tasks, random, shard.memory.now)
         asked = [shape(requests.enqueue(*tasks))]
         if some := random.sample(held, random.randint(0, len(held))):
             completions = [Settlement(lease_token=task.lease_token, complete={}) for task in some]

@@ -17,8 +17,14 @@ from shardq_broker.core.rows import (
     Row,
 )
 from shardq_broker.core.shard import Shard
+from shardq_broker.core.wire import Heads, time_field
 from shardq_cluster.format.identity import names_of
 from shardq_cluster.format.times import timestamp
+
+DUE_TIME = Heads(api.Task.DUE_TIME_FIELD_NUMBER)
+_CREATE_TIME = Heads(api.Task.CREATE_TIME_FIELD_NUMBER)
+_EXPIRE_TIME = Heads(api.Task.EXPIRE_TIME_FIELD_NUMBER)
+_LEASE_EXPIRE_TIME = Heads(api.Task.LEASE_EXPIRE_TIME_FIELD_NUMBER)
 
 STATE_OF_LANE = {
     PARKED: api.TASK_STATE_PARKED,
@@ -57,47 +63,37 @@ def describe(shard: Shard, row: Row) -> api.Task:
 
 
 def _fill(task: api.Task, row: Row, state: int, lease_expiry: int) -> None:
-    task.MergeFromString(
-        shared_fields(
-            row.queue,
-            state,
-            row.due_at,
-            row.created_at,
-            row.expire_at,
-            lease_expiry,
-            row.priority,
-            row.attempts + (1 if lease_expiry or row.lane == PARKED else 0),
-            row.max_attempts,
-            row.flags,
-        )
-    )
+    task.MergeFromString(shared_fields(row, state, lease_expiry) + time_field(DUE_TIME, row.due_at))
     if row.details:
         details = row.read_details()
         task.MergeFrom(details.shown)
         task.history.extend(details.history)
 
 
-@lru_cache(maxsize=64)
-def shared_fields(
+def shared_fields(row: Row, state: int, lease_expiry: int) -> bytes:
+    """A serialized Task, with the fields on which tasks that were enqueued together agree."""
+    attempt = row.attempts + (1 if lease_expiry or row.lane == PARKED else 0)
+    fields = _standing(row.queue, state, row.priority, attempt, row.max_attempts, row.flags)
+    fields += time_field(_CREATE_TIME, row.created_at)
+    if row.expire_at:
+        fields += time_field(_EXPIRE_TIME, row.expire_at)
+    if lease_expiry:
+        fields += time_field(_LEASE_EXPIRE_TIME, lease_expiry)
+    return fields
+
+
+@lru_cache(maxsize=256)
+def _standing(
     queue: str,
     state: api.TaskState.ValueType,
-    due_at: int,
-    created_at: int,
-    expire_at: int,
-    lease_expiry: int,
     priority: int,
     attempt: int,
     max_attempts: int,
     flags: int,
 ) -> bytes:
-    """Tasks that were enqueued together agree on these, and timestamps are slow to build."""
     return api.Task(
         queue=queue,
         state=state,
-        due_time=timestamp(due_at),
-        create_time=timestamp(created_at),
-        expire_time=timestamp(expire_at) if expire_at else None,
-        lease_expire_time=timestamp(lease_expiry) if lease_expiry else None,
         priority=priority,
         attempt=attempt,
         max_attempts=None if max_attempts == QUEUE_ATTEMPTS else max_attempts,

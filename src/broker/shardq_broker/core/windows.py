@@ -1,12 +1,14 @@
 """The due-time index in memory: the front of one lane."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
+from operator import attrgetter
 
 from shardq_broker.core.rows import ID_BITS, INLINE_BYTES, Row
 
 # Rows that are due later than this cost no memory.
 HORIZON = 10_000_000
 _ROW_OVERHEAD = 550
+_READY_AT = attrgetter("ready_at")
 
 
 class Budget:
@@ -58,22 +60,25 @@ class Window:
         return self.watermark >> ID_BITS > instant
 
     def add(self, rows: list[Row], horizon: int) -> None:
-        """The rows must share `ready_at`, and no other row's id may lie between theirs."""
-        time = rows[0].ready_at << ID_BITS
-        position = time | rows[0].id
-        if not self.floor <= position < self.watermark:
-            return
-        index = bisect_left(self.positions, position)
-        if rows[0].ready_at > horizon:
-            self.cut(index)
-            self.watermark = position
-            return
-        if len(rows) == 1:
-            self.positions.insert(index, position)
-        else:
-            self.positions[index:index] = [time | row.id for row in rows]
-        self.rows[index:index] = rows
-        self._budget.used += _weight(rows)
+        """Takes those that fall within it. Rows that share `ready_at` must be in order of id."""
+        if len(rows) > 1:
+            rows = sorted(rows, key=_READY_AT)
+        positions = [row.ready_at << ID_BITS | row.id for row in rows]
+        start = bisect_left(positions, self.floor)
+        beyond = bisect_left(positions, horizon + 1 << ID_BITS, start)
+        if beyond < len(positions) and positions[beyond] < self.watermark:
+            self.cut(bisect_left(self.positions, positions[beyond]))
+            self.watermark = positions[beyond]
+        end = bisect_left(positions, self.watermark, start)
+        self._budget.used += _weight(rows[start:end])
+        while start < end:
+            # As many at once as have no present row between them.
+            at = bisect_left(self.positions, positions[start])
+            stop = end
+            if at < len(self.positions):
+                stop = bisect_right(positions, self.positions[at], start, end)
+            self.positions[at:at], self.rows[at:at] = positions[start:stop], rows[start:stop]
+            start = stop
 
     def remove(self, row: Row) -> None:
         position = row.ready_at << ID_BITS | row.id

@@ -657,6 +657,8 @@ class Enqueue(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     PAYLOADS_FIELD_NUMBER: _builtins.int
     TENANTS_FIELD_NUMBER: _builtins.int
+    HEADERS_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.NewTask]: ...
     @_builtins.property
@@ -667,16 +669,26 @@ class Enqueue(_message.Message):
     def tenants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """With payloads: one for each subject, or none if the only task has the tenant of all."""
 
+    @_builtins.property
+    def headers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """With payloads, from level 2: none, or for each subject a NewTask that has only its headers."""
+
+    @_builtins.property
+    def times(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Likewise, in microseconds: due times or delays, whichever the only task has."""
+
     def __init__(
         self,
         *,
         tasks: _abc.Iterable[_task_pb2.NewTask] | None = ...,
         payloads: _abc.Iterable[_builtins.bytes] | None = ...,
         tenants: _abc.Iterable[_builtins.bytes] | None = ...,
+        headers: _abc.Iterable[_builtins.bytes] | None = ...,
+        times: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["payloads", b"payloads", "tasks", b"tasks", "tenants", b"tenants"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["headers", b"headers", "payloads", b"payloads", "tasks", b"tasks", "tenants", b"tenants", "times", b"times"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

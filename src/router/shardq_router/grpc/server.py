@@ -43,7 +43,7 @@ class GrpcServer:
         Each is declared to stream its requests, so that gRPC reads none before we ask.
         """
         if not rpc.unary:
-            handler = grpc.stream_stream_rpc_method_handler(
+            handler: Any = grpc.stream_stream_rpc_method_handler(
                 partial(_answer, self._serve_stream, rpc)
             )
             return handler, handler

@@ -4,11 +4,15 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from shardq import limits
 from shardq.v1.task_pb2 import NewTask
 from shardq.v1.task_service_pb2 import EnqueueRequest, EnqueueStreamRequest
 from shardq_cluster.errors import Invalid
 from shardq_cluster.format.identity import group_length_of, identities_of
+from shardq_cluster.format.times import LAST_INSTANT, SECOND, wall_clock
 from shardq_cluster.v1.link_pb2 import Request
 from shardq_router.requests.columns import BulkTasks, bulk_tasks
 from shardq_router.requests.validate import (
@@ -57,41 +61,60 @@ class Batch:
 
 
 class _BulkBatch(Batch):
-    """Ungrouped tasks that differ only in key, payload and tenant. The rest is checked once."""
+    """Ungrouped tasks that differ only in their columns. The rest is checked once."""
 
     def __init__(self, bulk: BulkTasks, *, allow_partial: bool) -> None:
         super().__init__([], allow_partial=allow_partial)
-        self._shared_fields, keys, self._payloads, self._tenants = bulk
+        self._shared_fields, payloads, keys, tenants, headers, times = bulk
         if not keys:
-            self.generated = {index: _new_key() for index in range(len(self._payloads))}
+            self.generated = {index: _new_key() for index in range(len(payloads))}
             keys = [key.encode() for key in self.generated.values()]
         shared = self._shared_fields.ByteSize()
         check_options(self._shared_fields, shared)
         check_queue(self._shared_fields.queue)
-        pairs = zip(keys, self._payloads, strict=True)
-        self.sizes = [len(key) + len(payload) + shared for key, payload in pairs]
-        check_size(max(map(len, self._payloads)), "payload")
+        most_headers = max(map(len, headers), default=0)
+        check_size(most_headers, "headers", limits.MAX_HEADER_BYTES)
+        check_size(max(map(len, payloads)), "payload")
         check_size(max(map(len, keys)), "key", limits.MAX_KEY_BYTES)
-        check_size(max(map(len, self._tenants), default=0), "tenant", limits.MAX_TENANT_BYTES)
-        if b"\0" in b"".join([*keys, *self._tenants]):
+        check_size(max(map(len, tenants), default=0), "tenant", limits.MAX_TENANT_BYTES)
+        if b"\0" in b"".join([*keys, *tenants]):
             raise Invalid("a key or a tenant has a NUL")
+        pairs = zip(keys, payloads, strict=True)
+        self.sizes = [len(key) + len(payload) + shared + most_headers for key, payload in pairs]
         self.identities = identities_of(self._shared_fields.queue, keys)
+        self._columns: dict[str, Sequence[bytes | int]] = {
+            "payloads": payloads,
+            "tenants": tenants,
+            "headers": headers,
+            "times": _as_micros(times) if times else [],
+        }
 
     def names(self) -> set[bytes]:
         return set(self.identities)
 
     def request_for(self, indexes: Sequence[int]) -> Request:
-        request, payloads = Request(), self._payloads
+        request = Request()
         request.enqueue.tasks.append(self._shared_fields)
-        request.enqueue.payloads.extend([payloads[index] for index in indexes])
-        if tenants := self._tenants:
-            request.enqueue.tenants.extend([tenants[index] for index in indexes])
+        for name, column in self._columns.items():
+            if column:
+                getattr(request.enqueue, name).extend([column[index] for index in indexes])
         return request
 
 
-def batch_of(request: EnqueueRequest | EnqueueStreamRequest) -> Batch:
+def _as_micros(times: Sequence[Timestamp | Duration]) -> list[int]:
+    """Only for values that are valid both as due times and as delays."""
+    seconds, nanos = [each.seconds for each in times], [each.nanos for each in times]
+    latest = (LAST_INSTANT - wall_clock()) // SECOND
+    if min(seconds) < 0 or max(seconds) >= latest or min(nanos) < 0 or max(nanos) >= 10**9:
+        raise Invalid("a time is unusual")
+    return [whole * SECOND - (-part // 1000) for whole, part in zip(seconds, nanos, strict=True)]
+
+
+def batch_of(request: EnqueueRequest | EnqueueStreamRequest, level: int = limits.LEVEL) -> Batch:
+    """`level` is the brokers'. At level 1 they would drop columns of headers and times."""
     check_count(len(request.tasks), "the number of tasks")
-    if (bulk := bulk_tasks(request)) and not bulk.shared_fields.group:
+    bulk = bulk_tasks(request)
+    if bulk and not bulk.shared_fields.group and (level > 1 or not (bulk.headers or bulk.times)):
         # If any is invalid, going through them one by one says which.
         with suppress(Invalid):
             return _BulkBatch(bulk, allow_partial=request.allow_partial)

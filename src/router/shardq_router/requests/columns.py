@@ -4,11 +4,21 @@ Requests are serialized anew first. Each item then has each field at most once, 
 is as long as the list has one value from every item.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from shardq.v1 import task_service_pb2 as api
 from shardq.v1.task_pb2 import Complete, NewTask, Settlement
-from shardq_cluster.v1.columns_pb2 import EnqueueColumns, PullColumns, SettleColumns
+from shardq_cluster.v1.columns_pb2 import (
+    EnqueueBytes,
+    EnqueueColumns,
+    EnqueueHeaders,
+    PullColumns,
+    SettleColumns,
+)
 
 # Below this, going through the items costs no more.
 _FEWEST = 4
@@ -16,44 +26,56 @@ _BARE_COMPLETE = Settlement(complete=Complete()).SerializeToString()
 
 
 class BulkTasks(NamedTuple):
-    # What the tasks share: all but key, payload and tenant.
+    # What the tasks share: all but the columns below.
     shared_fields: NewTask
-    # Empty if no task has one.
-    keys: list[bytes]
     payloads: list[bytes]
-    # Empty if no task has one.
+    # Each of the rest is empty if no task has one.
+    keys: list[bytes]
     tenants: list[bytes]
+    # Each task's, as a serialized NewTask that has nothing else.
+    headers: list[bytes]
+    # Due times or delays: whichever the shared fields have, as zero.
+    times: Sequence[Timestamp | Duration]
 
 
 def bulk_tasks(request: api.EnqueueRequest | api.EnqueueStreamRequest) -> BulkTasks | None:
     count = len(request.tasks)
-    if count < _FEWEST or (
-        shared_fields := _shared_fields_of(request.tasks[0])
-    ) != _shared_fields_of(request.tasks[-1]):
+    if count < _FEWEST:
         return None
-    columns = EnqueueColumns.FromString(request.SerializeToString()).tasks
-    keys, payloads = columns.keys[:], columns.payloads[:] or [b""] * count
-    tenants = columns.tenants[:]
-    for name in ("keys", "payloads", "tenants"):
-        columns.ClearField(name)
-    shared = shared_fields.SerializeToString()
+    shared_fields = _shared_fields_of(request.tasks[0])
+    if not shared_fields.queue or shared_fields != _shared_fields_of(request.tasks[-1]):
+        return None
+    data = request.SerializeToString()
+    columns = EnqueueColumns.FromString(data).tasks
+    keys, tenants = columns.keys[:], columns.tenants[:]
+    payloads = columns.payloads[:] or [b""] * count
+    due_times, delays, has_headers = columns.due_times[:], columns.delays[:], bool(columns.headers)
+    if not {len(each) for each in (keys, tenants, payloads, due_times, delays)} <= {0, count}:
+        return None
+    for field in columns.DESCRIPTOR.fields:
+        columns.ClearField(field.name)  # type: ignore[arg-type]
     # The queue comes first in each task, and so marks where the last one ended.
-    if (
-        not shared_fields.queue
-        or not {len(keys), len(tenants)} <= {0, count}
-        or len(payloads) != count
-    ):
+    rest, shared = columns.SerializeToString(), shared_fields.SerializeToString()
+    if len(rest) != len(shared) * count or rest != shared * count:
         return None
-    rest = columns.SerializeToString()
-    identical = len(rest) == len(shared) * count and rest == shared * count
-    return BulkTasks(shared_fields, keys, payloads, tenants) if identical else None
+    if due_times or delays:
+        (shared_fields.due_time if due_times else shared_fields.delay).SetInParent()
+    headers = _headers_in(data) if has_headers else []
+    return BulkTasks(shared_fields, payloads, keys, tenants, headers, due_times or delays)
 
 
 def _shared_fields_of(task: NewTask) -> NewTask:
     shared_fields = NewTask()
     shared_fields.CopyFrom(task)
-    shared_fields.key, shared_fields.payload, shared_fields.tenant = "", b"", ""
+    for name in ("key", "payload", "tenant", "headers", "when"):
+        shared_fields.ClearField(name)
     return shared_fields
+
+
+def _headers_in(request: bytes) -> list[bytes]:
+    only_headers = EnqueueHeaders.FromString(request)
+    only_headers.DiscardUnknownFields()
+    return EnqueueBytes.FromString(only_headers.SerializeToString()).tasks[:]
 
 
 def bare_completions(request: api.SettleRequest | api.PullRequest) -> list[str] | None:

@@ -121,7 +121,7 @@ class EnqueuePipeline:
 
     async def _read(self, stream: Stream[api.EnqueueStreamRequest]) -> None:
         while (request := await stream.read()) is not None:
-            batch = batch_of(request)
+            batch = batch_of(request, self._shards.topology.level)
             weight = self._load.admit(sum(batch.sizes))
             self._held += weight
             names = batch.names()

@@ -6,27 +6,20 @@ It has the effect that `enqueue` would have on each task in turn, or else change
 from collections.abc import Sequence
 from itertools import count
 
-from shardq.v1.task_pb2 import NewTask
-from shardq_broker.core.rows import (
-    ID_BITS,
-    OF_TENANT,
-    SLOT_BITS,
-)
+from shardq_broker.core.rows import ID_BITS, OF_TENANT, SLOT_BITS, Row
 from shardq_broker.core.runs import due_time, new_run
 from shardq_broker.core.shard import Shard
+from shardq_broker.core.wire import Heads
+from shardq_cluster.format.times import LAST_INSTANT
+from shardq_cluster.v1.link_pb2 import Enqueue
+from shardq_cluster.v1.records_pb2 import Details
+
+_SHOWN = Heads(Details.SHOWN_FIELD_NUMBER)
 
 
-def create_all(
-    shard: Shard,
-    identities: Sequence[bytes],
-    shared_fields: NewTask,
-    payloads: Sequence[bytes],
-    tenants: Sequence[bytes],
-) -> bool:
-    """`enqueue`, for new and ungrouped tasks that differ only in key, payload and tenant.
-
-    `tenants` is empty if the shared fields have the tenant of all.
-    """
+def create_all(shard: Shard, identities: Sequence[bytes], batch: Enqueue) -> bool:
+    """`enqueue`, for new and ungrouped tasks that came as columns."""
+    [shared_fields] = batch.tasks
     work = shard.work
     if (
         shared_fields.group
@@ -40,14 +33,14 @@ def create_all(
     first_serial = shard.last_serial + 1
     template = new_run(shard, identities[0], shared_fields, due_time(shared_fields, shard.now))
     rows = [template.copy() for _ in identities]
-    for serial, row, identity, payload in zip(count(first_serial), rows, identities, payloads):
+    for serial, row, identity, payload in zip(
+        count(first_serial), rows, identities, batch.payloads[:]
+    ):
         row.identity, row.payload = identity, payload
         row.id = serial << SLOT_BITS | identity[0] << 8 | identity[1]
         row.size += len(payload)
-    if tenants:
-        template.lane += OF_TENANT
-        for row, tenant in zip(rows, tenants, strict=True):
-            row.tenant, row.lane = tenant, template.lane
+    _apply_other_columns(rows, batch, shard.now)
+    lane = rows[0].lane
     queue = shard.queues[template.queue]
     shard.last_serial += len(rows) - 1
     queue.totals.enqueued += len(rows) - 1
@@ -57,7 +50,22 @@ def create_all(
     work.counts_dirty.add(queue)
     if queue.wanted:
         queue.enter(rows, shard.now)
-    queue.counts[template.lane] += len(rows)
+    queue.counts[lane] += len(rows)
     if template.alarm_at:
         shard.next_alarm = min(shard.next_alarm, template.alarm_at << ID_BITS)
     return True
+
+
+def _apply_other_columns(rows: list[Row], batch: Enqueue, now: int) -> None:
+    """A column that is empty changes nothing."""
+    for row, tenant in zip(rows, batch.tenants[:], strict=False):
+        row.tenant = tenant
+        row.lane += OF_TENANT
+    for row, headers in zip(rows, batch.headers[:], strict=False):
+        if headers:
+            row.details = details = _SHOWN[len(headers)] + headers
+            row.size += len(details)
+    start = now if batch.tasks[0].HasField("delay") else 0
+    for row, time in zip(rows, batch.times[:], strict=False):
+        due_at = start + time
+        row.ready_at = row.due_at = now if due_at < now else min(due_at, LAST_INSTANT)

@@ -18,18 +18,26 @@ async def enqueue_batch(turn: Turn, call: Call) -> Reply:
 
 
 async def _enqueue_batch(turn: Turn, identities: Sequence[bytes], batch: Enqueue) -> bytes:
-    if not (payloads := batch.payloads[:]):
+    if not batch.payloads:
         return await enqueue_all(turn, identities, batch.tasks)
-    [shared_fields] = batch.tasks
-    if create_all(turn.shard, identities, shared_fields, payloads, tenants := batch.tenants[:]):
+    if create_all(turn.shard, identities, batch):
         return bytes([CREATED]) * len(identities)
-    pairs = zip(identities, payloads, strict=True)
+    return await enqueue_all(turn, identities, _tasks_from_columns(identities, batch))
+
+
+def _tasks_from_columns(identities: Sequence[bytes], batch: Enqueue) -> list[NewTask]:
+    [shared_fields] = batch.tasks
+    pairs = zip(identities, batch.payloads, strict=True)
     tasks = [NewTask(key=names_of(identity)[2], payload=payload) for identity, payload in pairs]
     for task in tasks:
         task.MergeFrom(shared_fields)
-    for task, tenant in zip(tasks, tenants, strict=False):
+    for task, tenant in zip(tasks, batch.tenants, strict=False):
         task.tenant = tenant.decode()
-    return await enqueue_all(turn, identities, tasks)
+    for task, headers in zip(tasks, batch.headers, strict=False):
+        task.MergeFromString(headers)
+    for task, time in zip(tasks, batch.times, strict=False):
+        (task.delay if task.HasField("delay") else task.due_time).FromMicroseconds(time)
+    return tasks
 
 
 async def enqueue_all(turn: Turn, identities: Sequence[bytes], tasks: Sequence[NewTask]) -> bytes:
