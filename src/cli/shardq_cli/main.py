@@ -13,6 +13,7 @@ _SECTIONS = {
         "dev": "dev",
         "worker": "worker",
         "push": "push",
+        "outbox": "outbox",
         "serve": "init broker router",
         "token": "token",
     },

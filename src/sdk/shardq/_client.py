@@ -1,6 +1,6 @@
 """The two clients. Their methods are the same, and are defined in `_api`."""
 
-from typing import Self
+from typing import Any, Self
 
 from shardq._api.bulk import Bulk
 from shardq._api.chains import Chains
@@ -11,6 +11,7 @@ from shardq._api.queues import Queues
 from shardq._api.schedules import Schedules
 from shardq._api.tasks import Tasks
 from shardq._api.tenants import Tenants
+from shardq._outbox.within import AsyncWithin, Within
 from shardq._wire.transports import Asyncio, Blocking
 
 
@@ -23,6 +24,14 @@ class Client(Operations, BlockingFace):
 
     _new_transport = Blocking
 
+    def within(self, connection: Any) -> Within:
+        """Calls that take effect if and only if the connection's transaction commits.
+
+        They are written to the outbox in the application's Postgres, and call no router. It takes
+        a connection of psycopg 3 or 2, Django or SQLAlchemy, or a Session.
+        """
+        return Within(self, connection)
+
     def __enter__(self) -> Self:
         return self
 
@@ -34,6 +43,10 @@ class AsyncClient(Operations, AsyncFace):
     """A shardq client for asyncio, with the methods of `Client`."""
 
     _new_transport = Asyncio
+
+    def within(self, connection: Any) -> AsyncWithin:
+        """As `Client.within`, for async psycopg, asyncpg, async SQLAlchemy or Django."""
+        return AsyncWithin(self, connection)
 
     async def __aenter__(self) -> Self:
         return self

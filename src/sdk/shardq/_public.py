@@ -18,6 +18,7 @@ from shardq._client import AsyncClient, Client
 from shardq._functions.function import AsyncTaskFunction, TaskFunction, TaskTemplate
 from shardq._functions.handle import TaskHandle
 from shardq._new_task import NewTask
+from shardq._outbox.within import AsyncWithin, Within, Written
 from shardq._outcomes import Done, Fail, NotNow, Outcome, Park, Retry, RunAgain
 from shardq._task import Attempt, Task
 from shardq._worker.context import current_task
@@ -42,6 +43,7 @@ from shardq.errors import (
 __all__ = [
     "AsyncClient",
     "AsyncTaskFunction",
+    "AsyncWithin",
     "Attempt",
     "Breaker",
     "Chain",
@@ -93,9 +95,11 @@ __all__ = [
     "TenantLimits",
     "Unauthenticated",
     "Unavailable",
+    "Within",
     "Worker",
     "WorkerStatus",
     "Workflow",
     "WorkflowError",
+    "Written",
     "current_task",
 ]

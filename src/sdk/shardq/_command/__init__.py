@@ -1,7 +1,8 @@
-"""The `shardq` command of the client package, which offers only `worker` and `push`."""
+"""The `shardq` command of the client package, which offers only `worker`, `push` and `outbox`."""
 
 import click
 
+from shardq._command.outbox import outbox as outbox_command
 from shardq._command.push import push as push_command
 from shardq._command.root import RootGroup
 from shardq._command.worker import worker as worker_command
@@ -9,7 +10,7 @@ from shardq._command.worker import worker as worker_command
 
 @click.group(
     cls=RootGroup,
-    commands=[worker_command, push_command],
+    commands=[worker_command, push_command, outbox_command],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.option("--target", metavar="ADDRS", help="The routers.")

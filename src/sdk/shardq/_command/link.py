@@ -1,11 +1,16 @@
 """What a worker process and its supervisor tell each other."""
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from shardq._command.exporting import Address
+
+if TYPE_CHECKING:
+    from shardq._outbox.store import Connect
+    from shardq._worker.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -16,6 +21,10 @@ class Settings:
     max_tasks: int | None = None
     max_memory: int | None = None
     reload: bool = False
+    # Each process also relays this outbox. Like `load`, it must be picklable.
+    outbox: "Connect | None" = None
+    # Makes the worker, in place of finding it in `app`.
+    load: "Callable[[], Worker] | None" = None
 
 
 class Link(NamedTuple):

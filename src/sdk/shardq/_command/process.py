@@ -3,7 +3,8 @@
 import os
 import sys
 import traceback
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from importlib import import_module
 
 import shardq
@@ -15,7 +16,7 @@ from shardq._command.link import Ending, Link, Settings
 def work(settings: Settings, link: Link | None = None) -> Ending | None:
     """A Failure with Exit.USAGE means that starting again would not help."""
     try:
-        worker = _load(settings.app)
+        worker = _make(settings.load) if settings.load else _load(settings.app)
     except SystemExit as exit:
         if link and exit.code == Exit.USAGE:
             raise Failure(f"Importing {settings.app!r} exited with 2.", Exit.USAGE) from None
@@ -26,11 +27,23 @@ def work(settings: Settings, link: Link | None = None) -> Ending | None:
     from shardq._worker.run import WorkerStuck
 
     logs = DefaultLogging()
-    supervised = link and Supervised(logs.attach, worker._request_stop, link, settings)
-    worker._monitor = supervised or Unsupervised(logs.attach)
+    beside_worker = ExitStack()
+
+    def on_start() -> None:
+        logs.attach()
+        # Only now, so that no child of the process executor inherits the relay's connection.
+        if settings.outbox:
+            from shardq._outbox.relay import Relay
+
+            relay = Relay(settings.outbox, worker.client)
+            relay.start()
+            beside_worker.callback(relay.close)
+
+    supervised = link and Supervised(on_start, worker._request_stop, link, settings)
+    worker._monitor = supervised or Unsupervised(on_start)
     worker._only_queues = settings.queues
     try:
-        with exporting(settings.metrics):
+        with exporting(settings.metrics), beside_worker:
             worker.run()
     except WorkerStuck as error:
         raise Failure(str(error)) from None
@@ -65,6 +78,16 @@ def module_name_of(app: str) -> str:
     if not all(name.split(".")):
         raise Failure(f"{app!r} is not MODULE:NAME, as in shop.tasks:worker.", Exit.USAGE)
     return name
+
+
+def _make(load: "Callable[[], shardq.Worker]") -> "shardq.Worker":
+    try:
+        return load()
+    except shardq.InvalidArgument as error:
+        raise Failure(str(error), Exit.USAGE) from None
+    except Exception:
+        traceback.print_exc()
+        raise Failure("Loading the tasks failed.", Exit.USAGE) from None
 
 
 def _load(app: str) -> "shardq.Worker":

@@ -2,14 +2,18 @@
 
 import os
 import re
+from typing import TYPE_CHECKING
 
 import click
 
 from shardq._addresses import split_address
 from shardq._command.exits import Exit, Failure
 
+if TYPE_CHECKING:
+    from shardq._command.link import Settings
 
-def _size(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+
+def parse_size(context: object, option: object, text: str | None) -> int | None:
     if text is None:
         return None
     match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMG])(?:I?B?)", text.upper())
@@ -18,9 +22,7 @@ def _size(context: click.Context, option: click.Parameter, text: str | None) -> 
     return size
 
 
-def _names(
-    context: click.Context, option: click.Parameter, given: tuple[str, ...]
-) -> tuple[str, ...] | None:
+def parse_names(context: object, option: object, given: tuple[str, ...]) -> tuple[str, ...] | None:
     names = tuple(name.strip() for each in given for name in each.split(","))
     if not all(names):
         raise click.BadParameter("a name is empty; give a list such as mail,reports.")
@@ -30,7 +32,11 @@ def _names(
 @click.command()
 @click.argument("app", metavar="MODULE[:NAME]")
 @click.option(
-    "--queues", metavar="A,B", multiple=True, callback=_names, help="Work only on these queues."
+    "--queues",
+    metavar="A,B",
+    multiple=True,
+    callback=parse_names,
+    help="Work only on these queues.",
 )
 @click.option(
     "--processes",
@@ -48,7 +54,7 @@ def _names(
 @click.option(
     "--max-memory",
     metavar="SIZE",
-    callback=_size,
+    callback=parse_size,
     help="Replace a process that uses more than this, as in 500M.",
 )
 @click.option("--reload", is_flag=True, help="Restart when the source changes, for development.")
@@ -56,6 +62,9 @@ def _names(
     "--metrics",
     metavar="ADDR",
     help="Serve Prometheus metrics, as in 127.0.0.1:9464. Further copies take the next ports.",
+)
+@click.option(
+    "--outbox", metavar="DSN", help="Also relay the outbox in this database of the application."
 )
 @click.option("--target", metavar="ADDRS", help="Sets SHARDQ_TARGET for the module.")
 @click.pass_context
@@ -68,6 +77,7 @@ def worker(
     max_memory: int | None,
     reload: bool,
     metrics: str | None,
+    outbox: str | None,
     target: str | None,
 ) -> None:
     """Run the shardq.Worker called NAME (default: worker) in a Python module.
@@ -76,16 +86,29 @@ def worker(
     hands back the running ones too.
     """
     from shardq._command.link import Settings
-    from shardq._command.process import work
-    from shardq._command.supervisor import Supervisor
+    from shardq._command.outbox import checked_connect
 
     if target := target or context.find_root().params.get("target"):
         os.environ["SHARDQ_TARGET"] = target
-    try:
-        address = split_address(metrics) if metrics else None
-    except ValueError as error:
-        raise Failure(f"The --metrics address {metrics!r} {error}.", Exit.USAGE) from None
-    settings = Settings(app, queues, address, max_tasks, max_memory, reload)
-    if processes > 1 or max_tasks or max_memory or reload:
-        context.exit(Supervisor(settings, processes).run())
+    address = metrics_address(metrics)
+    connect = None if outbox is None else checked_connect(outbox)
+    settings = Settings(app, queues, address, max_tasks, max_memory, reload, connect)
+    context.exit(run_processes(settings, processes))
+
+
+def run_processes(settings: "Settings", processes: int) -> int:
+    """Returns the exit status."""
+    from shardq._command.process import work
+    from shardq._command.supervisor import Supervisor
+
+    if processes > 1 or settings.max_tasks or settings.max_memory or settings.reload:
+        return Supervisor(settings, processes).run()
     work(settings)
+    return 0
+
+
+def metrics_address(text: str | None) -> tuple[str, int] | None:
+    try:
+        return split_address(text) if text else None
+    except ValueError as error:
+        raise Failure(f"The --metrics address {text!r} {error}.", Exit.USAGE) from None

@@ -7,9 +7,11 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 from shardq._api.producing import Enqueued
 from shardq._callables import is_async
 from shardq._client import Client
-from shardq._functions.handle import TaskHandle, async_twin
+from shardq._functions.handle import OutboxHandle, TaskHandle, async_twin
 from shardq._functions.signature import Signature
 from shardq._new_task import NewTask, TaskOptions
+from shardq._outbox.drivers import PresentTransaction
+from shardq._outbox.within import Written
 from shardq._outcomes import Done
 from shardq._task import Task
 
@@ -22,6 +24,11 @@ class HasClient(Protocol):
     client: Client
 
 
+class TemplateOptions(TaskOptions, total=False):
+    # A connection, as for `Client.within`.
+    within: Any
+
+
 class TaskTemplate(Generic[P, R]):
     """A task's function with options for enqueueing it. `options` makes another; none changes."""
 
@@ -31,11 +38,15 @@ class TaskTemplate(Generic[P, R]):
         self.queue = queue
         self._worker = worker
         self._signature = signature
-        self._options = options
+        self._options = {name: value for name, value in options.items() if name != "within"}
+        self._within = options.get("within")
 
-    def options(self, **options: Unpack[TaskOptions]) -> "TaskTemplate[P, R]":
-        """Takes the options of `Client.enqueue`. They replace earlier ones; headers are merged."""
-        merged = dict(self._options)
+    def options(self, **options: Unpack[TemplateOptions]) -> "TaskTemplate[P, R]":
+        """Takes the options of `Client.enqueue`. They replace earlier ones; headers are merged.
+
+        With `within`, a connection, the task is enqueued only if its transaction commits.
+        """
+        merged = {**self._options, "within": self._within}
         if options.keys() & {"delay", "due_time"}:
             merged.update(delay=None, due_time=None)
         merged.update(options)
@@ -44,14 +55,21 @@ class TaskTemplate(Generic[P, R]):
         return TaskTemplate(self._worker, self.queue, self._signature, merged)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]:
-        """Store a call of the function; when this returns it is durable."""
+        """Store a call of the function; when this returns it is durable, or in the transaction."""
         payload = self._signature.encode_arguments(args, kwargs)
-        return self._handle_of(self._worker.client.enqueue(self.queue, payload, **self._options))
+        client, connection = self._worker.client, self._within
+        if isinstance(connection, PresentTransaction):
+            connection = connection.find()
+        calls = client if connection is None else client.within(connection)
+        return self._handle_of(calls.enqueue(self.queue, payload, **self._options))
 
     async def enqueue_async(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]:
         payload = self._signature.encode_arguments(args, kwargs)
-        client = async_twin(self._worker.client)
-        return self._handle_of(await client.enqueue(self.queue, payload, **self._options))
+        client, connection = async_twin(self._worker.client), self._within
+        if isinstance(connection, PresentTransaction):
+            connection = await connection.find_async()
+        calls = client if connection is None else client.within(connection)
+        return self._handle_of(await calls.enqueue(self.queue, payload, **self._options))
 
     def new_task(self, /, *args: P.args, **kwargs: P.kwargs) -> NewTask:
         """The call as a value, for `enqueue_many`, follow-ups and schedules."""
@@ -62,9 +80,11 @@ class TaskTemplate(Generic[P, R]):
         group = (self._options.get("group") or "") if group is None else group
         return TaskHandle(self._worker.client, self._signature, self.queue, key, group)
 
-    def _handle_of(self, task: Enqueued) -> TaskHandle[R]:
-        client = self._worker.client
-        return TaskHandle(client, self._signature, task.queue, task.key, task.group, task.outcome)
+    def _handle_of(self, task: Enqueued | Written) -> TaskHandle[R]:
+        names = task.queue, task.key, task.group
+        if isinstance(task, Written):
+            return OutboxHandle(self._worker.client, self._signature, *names)
+        return TaskHandle(self._worker.client, self._signature, *names, task.outcome)
 
     def __repr__(self) -> str:
         return f"<shardq task {self.queue!r}>"

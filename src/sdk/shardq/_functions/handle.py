@@ -1,5 +1,7 @@
 """A reference to one task of a function, with its result typed."""
 
+import math
+import time
 from datetime import datetime
 from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary
@@ -9,9 +11,14 @@ from shardq._client import AsyncClient, Client
 from shardq._codec import decode
 from shardq._functions.signature import Signature
 from shardq._task import Task
-from shardq._times import Span
+from shardq._times import Span, positive_seconds
+from shardq._wire.transports import finish
+from shardq.errors import DeadlineExceeded, NotFound
+from shardq.v1.task_service_pb2 import AwaitRequest
 
 R = TypeVar("R", covariant=True)
+
+_RELAY_POLL_SECONDS = 0.05
 
 _async_twins: WeakKeyDictionary[Client, AsyncClient] = WeakKeyDictionary()
 
@@ -29,7 +36,7 @@ class TaskHandle(Generic[R]):
     """Names a task by its queue, key and group. Each method has an `_async` twin.
 
     `outcome` says what the enqueue did, as `Enqueued.outcome` does. It is None for a handle that
-    was made from a key.
+    was made from a key, or in a transaction.
     """
 
     def __init__(
@@ -105,3 +112,29 @@ class TaskHandle(Generic[R]):
     def __repr__(self) -> str:
         group = f", group={self.group!r}" if self.group else ""
         return f"TaskHandle({self.queue!r}, key={self.key!r}{group})"
+
+
+class OutboxHandle(TaskHandle[R]):
+    """Of a task that was enqueued in a transaction, and exists only once it has been relayed."""
+
+    def result(self, timeout: Span | None = None) -> R:
+        return self._result_of(finish(self._wait(self._client, timeout)))
+
+    async def result_async(self, timeout: Span | None = None) -> R:
+        return self._result_of(await self._wait(async_twin(self._client), timeout))
+
+    async def _wait(self, client: Client | AsyncClient, timeout: Span | None) -> Task:
+        """After a rollback the task never comes, so without a `timeout` the client's applies."""
+        seconds = math.inf if timeout is None else positive_seconds(timeout, "timeout")
+        patience = client._timeout if timeout is None else seconds
+        request = AwaitRequest(queue=self.queue, key=self.key, group=self.group)
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < patience:
+            try:
+                return Task((await client._call(request, seconds - waited)).task)
+            except NotFound:
+                await client._transport.sleep(_RELAY_POLL_SECONDS)
+        raise DeadlineExceeded(
+            f"task {self.key!r} in {self.queue} has not come from the outbox within "
+            f"{patience:g} s; has its transaction committed, and does a relay run?"
+        )

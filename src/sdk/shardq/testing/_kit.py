@@ -11,6 +11,7 @@ from shardq import _tracing
 from shardq._api.tasks import TaskFilter
 from shardq._client import Client
 from shardq._messages import build
+from shardq._outbox.testing import forward, forward_all
 from shardq._task import Task
 from shardq._times import Span, to_duration
 from shardq._wire.transports import finish
@@ -37,8 +38,16 @@ class Kit:
 
     def enqueued(self, queue: str = "", **matching: Unpack[TaskFilter]) -> list[Task]:
         """The pending tasks of a queue, or of all, by due time. A `state` picks others."""
+        forward_all(self.client)
         matching.setdefault("state", "pending")
         return sorted(self.client.list_tasks(queue, **matching), key=lambda task: task.due_time)
+
+    def relay(self, connection: Any) -> None:
+        """Forward the outbox's calls that this connection of psycopg 3 or 2 can see.
+
+        Those of its own open transaction are among them. Django's are forwarded without this.
+        """
+        forward(connection, self.client)
 
     def run(self, worker: Worker, *, advance: Span = 0, raise_errors: bool = True) -> list[Task]:
         """Run what is due, and what falls due as `advance` passes, without waiting for it.
@@ -70,6 +79,7 @@ class Kit:
             self._clock.settle()
             while len(ran) < _MOST_DELIVERIES:
                 before = len(ran)
+                forward_all(self.client)
                 for handler in worker._handlers:
                     ran += await self._run_one_call(handler, raise_errors, on_loop)
                 if len(ran) == before:

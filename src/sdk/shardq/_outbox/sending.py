@@ -1,0 +1,116 @@
+"""Sends rows to the cluster, and says what became of each."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from google.protobuf.message import Message
+
+from shardq import errors
+from shardq._api.base import Base
+from shardq._outbox.rows import Row, request_of, task_of
+from shardq._wire.transports import finish
+from shardq.v1 import task_service_pb2 as api
+
+_CALL_SECONDS = 30
+# The API gives these passing conditions the same codes as lasting ones, so words tell them apart.
+_FULL = "is at its max_pending"
+_PASSING = ("is being deleted", "needs every broker upgraded", "is older;", "but still leased")
+
+
+class Fate(enum.Enum):
+    FORWARDED = enum.auto()
+    # There is no such task.
+    DROPPED = enum.auto()
+    REFUSED = enum.auto()
+    # The rest are sent again later.
+    FULL = enum.auto()
+    UNREACHABLE = enum.auto()
+    POSTPONED = enum.auto()
+
+
+class Outcome(NamedTuple):
+    fate: Fate
+    reason: str = ""
+
+
+_FORWARDED = Outcome(Fate.FORWARDED)
+
+
+def send(client: Base, rows: Sequence[Row]) -> dict[Row, Outcome]:
+    """Several enqueues, or one other call. It tries once, and does not raise."""
+    if rows[0].action == "enqueue":
+        return _enqueue(client, rows)
+    [row] = rows
+    try:
+        request = request_of(row)
+    except Exception as error:
+        return {row: _unreadable(error)}
+    try:
+        _attempt(client, request)
+    except errors.NotFound:
+        return {row: Outcome(Fate.DROPPED)}
+    except errors.FailedPrecondition as error:
+        return {row: _outcome_of_refusal(str(error))}
+    except Exception as error:
+        return {row: _outcome_of(error)}
+    return {row: _FORWARDED}
+
+
+def probe(client: Base, seconds: float) -> None:
+    """Raises unless a router answers and knows the token."""
+    finish(client._call(api.EnqueueRequest(), seconds))
+
+
+def _enqueue(client: Base, rows: Sequence[Row]) -> dict[Row, Outcome]:
+    outcomes, tasks = {}, {}
+    for row in rows:
+        try:
+            tasks[row] = task_of(row)
+        except Exception as error:
+            outcomes[row] = _unreadable(error)
+    try:
+        response = _attempt(client, api.EnqueueRequest(tasks=tasks.values(), allow_partial=True))
+    except (errors.PermissionDenied, errors.FailedPrecondition, errors.InvalidArgument) as error:
+        # Nothing was written. One queue's trouble must not become another's.
+        queues = sorted({row.queue for row in tasks})
+        if len(queues) < 2:
+            return outcomes | dict.fromkeys(tasks, _outcome_of(error))
+        some = set(queues[::2])
+        outcomes |= _enqueue(client, [row for row in tasks if row.queue in some])
+        return outcomes | _enqueue(client, [row for row in tasks if row.queue not in some])
+    except Exception as error:
+        return outcomes | dict.fromkeys(tasks, _outcome_of(error))
+    for row, result in zip(tasks, response.results, strict=True):
+        if result.outcome != api.ENQUEUE_OUTCOME_REJECTED:
+            outcomes[row] = _FORWARDED
+        elif result.retryable:
+            outcomes[row] = Outcome(Fate.POSTPONED, result.error)
+        else:
+            outcomes[row] = _outcome_of_refusal(result.error)
+    return outcomes
+
+
+def _attempt(client: Base, request: Message) -> Any:
+    """The client's own retries could outlast the relay's lease."""
+    return finish(client._session().connection.attempt(request, _CALL_SECONDS))
+
+
+def _outcome_of(error: Exception) -> Outcome:
+    reason = str(error) or type(error).__name__
+    if isinstance(error, errors.InvalidArgument | errors.PermissionDenied):
+        return Outcome(Fate.REFUSED, reason)
+    if isinstance(error, errors.Unavailable | errors.DeadlineExceeded | errors.Unauthenticated):
+        return Outcome(Fate.UNREACHABLE, reason)
+    return Outcome(Fate.FULL if reason.endswith(_FULL) else Fate.POSTPONED, reason)
+
+
+def _outcome_of_refusal(reason: str) -> Outcome:
+    if reason.endswith(_FULL):
+        return Outcome(Fate.FULL, reason)
+    is_passing = any(words in reason for words in _PASSING)
+    return Outcome(Fate.POSTPONED if is_passing else Fate.REFUSED, reason)
+
+
+def _unreadable(error: Exception) -> Outcome:
+    return Outcome(Fate.REFUSED, f"the row is not a valid call: {error}")

@@ -1,0 +1,81 @@
+"""Makes the worker that `manage.py shardq_worker` runs, in each of its processes."""
+
+import sys
+from collections.abc import AsyncIterator, Collection, Iterator
+
+import django
+from asgiref.sync import sync_to_async
+from django.apps import apps
+from django.db import close_old_connections, connections, reset_queries
+from django.utils.module_loading import autodiscover_modules
+
+from shardq._task import Task
+from shardq._worker.handler import Middleware
+from shardq._worker.worker import Worker
+from shardq._workflows.workflow import Workflow
+from shardq.errors import InvalidArgument
+
+
+def load_worker(queues: Collection[str], concurrency: int) -> Worker:
+    if not apps.ready:
+        django.setup()
+    from shardq.django._project import worker
+
+    autodiscover_modules("tasks")
+    for other in _workers_of_apps():
+        if other is not worker:
+            _adopt(worker, other)
+    worker._complete(queues, concurrency)
+    for handler in worker._handlers:
+        # A workflow only decides, and makes no queries.
+        if not isinstance(getattr(handler.function, "__self__", None), Workflow):
+            renew = _renew_connections_async if handler.is_async else _renew_connections
+            handler.middleware = [Middleware(renew), *handler.middleware]
+    # The children of the process executor must not share those that imports have opened.
+    connections.close_all()
+    return worker
+
+
+def _workers_of_apps() -> list[Worker]:
+    modules = [sys.modules.get(f"{app.name}.tasks") for app in apps.get_app_configs()]
+    values = [value for module in modules if module for value in vars(module).values()]
+    # isinstance would evaluate Django's lazy objects.
+    return list(dict.fromkeys(value for value in values if issubclass(type(value), Worker)))
+
+
+def _adopt(worker: Worker, other: Worker) -> None:
+    """Each handler keeps its own worker's middleware."""
+    taken = {name: each.name for each in worker._handlers for name in each.queues}
+    for handler in other._handlers:
+        if both := taken.keys() & handler.queues:
+            raise InvalidArgument(f"{min(both)} already has the handler {taken[min(both)]}")
+    worker._handlers += other._handlers
+    worker._hooks.on_start += other._hooks.on_start
+    worker._hooks.on_stop[:0] = other._hooks.on_stop
+
+
+def _renew_connections(task: Task) -> Iterator[None]:
+    """Not a part of the worker itself: in the test kit it would end the test's transaction."""
+    _before_task()
+    try:
+        yield
+    finally:
+        close_old_connections()
+
+
+async def _renew_connections_async(task: Task) -> AsyncIterator[None]:
+    """Django makes an async function's queries on one thread, which has the connections."""
+    await sync_to_async(_before_task)()
+    try:
+        yield
+    finally:
+        await sync_to_async(close_old_connections)()
+
+
+def _before_task() -> None:
+    reset_queries()
+    close_old_connections()
+    # Django would notice that the server has dropped one only when the task failed on it.
+    for connection in connections.all(initialized_only=True):
+        if connection.connection is not None and not connection.is_usable():
+            connection.close()

@@ -1,0 +1,33 @@
+"""The project's `SHARDQ` setting. Its workers and its outbox all serve one cluster."""
+
+from typing import Any
+
+from django.conf import settings
+from django.core import checks
+
+# In the order of the client's arguments.
+CLIENT_SETTINGS = ("TARGET", "TOKEN", "TLS", "TLS_CA", "TLS_CERT", "TLS_KEY")
+_KNOWN = (*CLIENT_SETTINGS, "DATABASE")
+
+
+def setting(name: str) -> Any:
+    return getattr(settings, "SHARDQ", {}).get(name)
+
+
+def outbox_alias() -> str:
+    return str(setting("DATABASE") or "default")
+
+
+def check_settings(**_: object) -> list[Any]:
+    given = getattr(settings, "SHARDQ", {})
+    if not isinstance(given, dict):
+        return [checks.Error("SHARDQ must be a dict.", id="shardq.E001")]
+    problems = [
+        checks.Error(f"SHARDQ has no {name!r}.", f"It takes {', '.join(_KNOWN)}.", id="shardq.E001")
+        for name in given
+        if name not in _KNOWN
+    ]
+    if "DATABASE" in given and outbox_alias() not in settings.DATABASES:
+        message = f"SHARDQ['DATABASE'] is {outbox_alias()!r}, which is not in DATABASES."
+        problems.append(checks.Error(message, id="shardq.E002"))
+    return problems
