@@ -27,6 +27,7 @@ x-broker-environment: &broker-environment
 
 x-router: &router
   <<: *node
+  # Add --processes N to use N cores.
   command: router --config /etc/shardq/cluster.toml
   environment:
     SHARDQ_NODE_SECRET: ${SHARDQ_NODE_SECRET:?run setup.sh first}

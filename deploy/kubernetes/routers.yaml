@@ -24,6 +24,7 @@ spec:
       containers:
         - name: router
           image: shardq-router
+          # To use N cores in a pod, add --processes=N and multiply the resources by N.
           args: [router, --config=/etc/shardq/cluster.toml]
           env:
             - name: SHARDQ_NODE_SECRET

@@ -88,6 +88,13 @@ groups:
           summary: "{{ $labels.instance }} refuses its file and would not start again."
           action: Its log names the setting and the rule. Mend the file before any restart.
 
+      - alert: ShardqRouterRestarting
+        expr: increase(shardq_router_restarts_total[15m]) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: "The processes of the router {{ $labels.instance }} keep dying."
+          action: Its log says how each ended. Signal 9 usually means too little memory.
+
       - alert: ShardqMoveStuck
         expr: >-
           max(shardq_slots_misplaced) > 0

@@ -9,31 +9,34 @@ from shardq_cluster.config.placement import wanted_owners
 from shardq_cluster.link.problem_kinds import OUTAGES
 from shardq_cluster.link.topology import Topology
 from shardq_cluster.telemetry.instruments import ENABLED, SECONDS, Counter, Gauge, Histogram, Sample
-from shardq_cluster.telemetry.reporter import Reporter
+from shardq_cluster.telemetry.reporter import Read, samples_of_any_node
 from shardq_router.calls.api import Api
 
 CALLS = Counter("shardq.rpc.calls", "{call}", "Calls and streams that have ended.", "rpc", "code")
 CALL_TIME = Histogram("shardq.rpc.duration", "s", "Time in unary calls.", "rpc", bounds=SECONDS)
 HELD = Gauge("shardq.router.held", "By", "Memory reckoned for the requests in progress.")
+PROCESSES = Gauge("shardq.router.processes", "{process}", "The router's processes that listen.")
+RESTARTS = Counter("shardq.router.restarts", "{process}", "Processes that were replaced.")
 SHARD_UP = Gauge("shardq.shard.up", "", "1 while a broker serves the shard and answers.", "shard")
 STANDBYS = Gauge("shardq.shard.standbys", "{node}", "Brokers ready to take over.", "shard")
 SLOTS = Gauge("shardq.shard.slots", "{slot}", "Slots that the shard owns.", "shard")
 MISPLACED = Gauge("shardq.slots.misplaced", "{slot}", "Slots that the weights want elsewhere.")
 
 
-def new_reporter(api: Api, topology: Topology) -> Reporter:
+def start_measuring(api: Api, topology: Topology) -> Read:
     def record_call(rpc: str, code: StatusCode, seconds: float) -> None:
         CALLS.add(1, rpc, code.name)
         if api.rpcs[rpc].unary:
             CALL_TIME.record(seconds, rpc)
 
     async def read() -> list[Sample]:
-        held = HELD.sample(api.load.held)
-        return [*CALLS.samples(), *CALL_TIME.samples(), held, *_shards(topology)]
+        own = [HELD.sample(api.load.held), PROCESSES.sample(1), *RESTARTS.samples()]
+        of_cluster = [*_shards(topology), *samples_of_any_node(topology)]
+        return [*CALLS.samples(), *CALL_TIME.samples(), *own, *of_cluster]
 
     if ENABLED:
         api.observers.append(record_call)
-    return Reporter("router", topology, read)
+    return read
 
 
 def _shards(topology: Topology) -> Iterator[Sample]:

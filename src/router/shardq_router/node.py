@@ -11,6 +11,7 @@ from shardq_cluster.process.http_server import HttpServer
 from shardq_cluster.process.listening import listening_socket
 from shardq_cluster.process.tasks import Tasks
 from shardq_cluster.security.keyring import Keyring
+from shardq_cluster.telemetry.reporter import Reporter
 from shardq_router.access.exposure import check_exposure
 from shardq_router.calls.api import Api
 from shardq_router.calls.load import Load
@@ -19,7 +20,9 @@ from shardq_router.grpc.listener import listen
 from shardq_router.grpc.server import GrpcServer
 from shardq_router.grpc.standard_services import StandardServices
 from shardq_router.http.app import build_app
-from shardq_router.metrics import new_reporter
+from shardq_router.metrics import start_measuring
+from shardq_router.processes.channel import Channel
+from shardq_router.processes.membership import MemberReporter
 from shardq_router.services.admin import AdminService
 from shardq_router.services.chains import ChainService
 from shardq_router.services.tasks import TaskService
@@ -30,11 +33,18 @@ _DRAIN_SECONDS = 6
 _LAST_ANSWERS_SECONDS = 1
 # Clients leave a router that is not serving, which a takeover of the only shard should not cause.
 _TAKEOVER_SECONDS = 3
+_LINKING_SECONDS = 2
 
 
 async def serve(
-    config_path: Path, address: str | None, http_address: str | None, stop: asyncio.Event
+    config_path: Path,
+    address: str | None,
+    http_address: str | None,
+    stop: asyncio.Event,
+    supervisor: Channel | None = None,
 ) -> None:
+    """With a supervisor, this is one of several processes that share the addresses."""
+    shared = supervisor is not None
     config = ConfigWatcher(config_path)
     address = address or config.current.router.listen
     http_address = http_address or config.current.router.http
@@ -50,18 +60,22 @@ async def serve(
             keyring,
             shards,
         )
-        grpc = GrpcServer(api)
-        listen(grpc.server, address, config)
-        reporter = new_reporter(api, topology)
+        grpc = GrpcServer(api, shared)
+        health = tasks.start("health", _report_health(grpc.standard_services, topology))
+        read_samples = start_measuring(api, topology)
+        reporter = Reporter("router", config, read_samples)
+        if supervisor:
+            reporter = MemberReporter(config, read_samples, supervisor, stop)
+            await _await_shards(grpc.standard_services)
+        listen(grpc.server, address, config, shared)
         app = build_app(api, config, lambda: grpc.standard_services.serving, reporter)
-        http = HttpServer(app, listening_socket(http_address), config)
+        http = HttpServer(app, listening_socket(http_address, shared=shared), config)
         await grpc.server.start()
         log.info("Listening on %s, and for HTTP on %s", address, http_address)
         tasks.start("config", config.run())
         tasks.start("push metrics", reporter.push())
         serving_http = tasks.start("http", http.serve_until_stopped())
         tasks.start("return memory", load.keep_returning_memory())
-        health = tasks.start("health", _report_health(grpc.standard_services, topology))
         try:
             await tasks.until(stop)
         finally:
@@ -73,6 +87,14 @@ async def serve(
             await _drain(grpc, api)
             await asyncio.wait([serving_http], timeout=_DRAIN_SECONDS)
             await dispatcher.finish_hand_backs(2)
+
+
+async def _await_shards(services: StandardServices) -> None:
+    """A process that joins a healthy router must not take probes before its links are up."""
+    loop = asyncio.get_running_loop()
+    give_up = loop.time() + _LINKING_SECONDS
+    while not services.serving and loop.time() < give_up:
+        await asyncio.sleep(0.02)
 
 
 async def _drain(grpc: GrpcServer, api: Api) -> None:

@@ -12,7 +12,7 @@ from shardq_broker.store.listings import Readers
 from shardq_broker.store.statistics import PostgresStats
 from shardq_cluster.link.topology import Topology
 from shardq_cluster.telemetry.instruments import Counter, Gauge, Sample
-from shardq_cluster.telemetry.reporter import Reporter
+from shardq_cluster.telemetry.reporter import Reporter, samples_of_any_node
 
 SERVING = Gauge("shardq.broker.serving", "", "1 while this node serves its shard.")
 TERMS = Counter("shardq.broker.terms", "{term}", "Times that this node has begun to serve.")
@@ -36,8 +36,9 @@ class BrokerMetrics:
     def __init__(
         self, shard: str, topology: Topology, problems: Callable[[], dict[str, str]]
     ) -> None:
+        self._topology = topology
         self._problems = problems
-        self.reporter = Reporter("broker", topology, self._read, shard=shard)
+        self.reporter = Reporter("broker", topology.config, self._read, shard=shard)
         self.term: Term | None = None
         self._poller: StatsPoller | None = None
         self._queues = QueueMetrics()
@@ -68,7 +69,7 @@ class BrokerMetrics:
         samples += self._queues.rates()
         for kept in TERMS, events.MOVED_SLOTS, events.TURN_PHASES, events.LATENESS, events.ATTEMPTS:
             samples += kept.samples()
-        return samples
+        return [*samples, *samples_of_any_node(self._topology)]
 
 
 def _of_term(term: Term) -> Iterator[Sample]:

@@ -57,10 +57,21 @@ def broker(config_path: Path, shard: str, listen: str | None, http: str | None) 
 @config_option
 @click.option("--listen", metavar="ADDR", help="For gRPC. Default: router.listen in the file.")
 @click.option("--http", metavar="ADDR", help="For HTTP. Default: router.http in the file.")
-def router(config_path: Path, listen: str | None, http: str | None) -> None:
+@click.option(
+    "--processes",
+    type=click.IntRange(1, 64),
+    default=1,
+    metavar="N",
+    help="Use up to N cores, on the same addresses. Default 1; at most 64.",
+)
+def router(config_path: Path, listen: str | None, http: str | None, processes: int) -> None:
     """Run a router, the address that clients talk to."""
     from shardq_cluster.process.server import run_server
     from shardq_router.node import serve
+    from shardq_router.processes.supervisor import supervise
 
     with refusals_as_messages():
-        run_server("router", lambda stop: serve(config_path, listen, http, stop))
+        if processes == 1:
+            run_server("router", lambda stop: serve(config_path, listen, http, stop))
+        else:
+            run_server("router", lambda stop: supervise(config_path, listen, http, processes, stop))

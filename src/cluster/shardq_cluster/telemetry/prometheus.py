@@ -1,6 +1,9 @@
 """Samples in Prometheus's text format, named by OpenTelemetry's rules for it."""
 
+import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
@@ -18,10 +21,12 @@ from shardq_cluster.telemetry.instruments import (
 _UNIT_SUFFIXES = {"s": "_seconds", "By": "_bytes"}
 
 
-def render(samples: Sequence[Sample], common_labels: Mapping[str, str]) -> bytes:
+def render(
+    samples: Sequence[Sample], common_labels: Mapping[str, str], children: Sequence[int] = ()
+) -> bytes:
     registry = CollectorRegistry()
     registry.register(_Samples(samples, common_labels))
-    ProcessCollector(registry=registry)
+    registry.register(_Processes(children))
     return generate_latest(registry)
 
 
@@ -29,6 +34,26 @@ def family_of(instrument: Instrument) -> Metric:
     name = instrument.name.replace(".", "_") + _UNIT_SUFFIXES.get(instrument.unit, "")
     kind = {Counter: "counter", Histogram: "histogram"}.get(type(instrument), "gauge")
     return Metric(name, instrument.description, kind)
+
+
+class _Processes(Collector):
+    """The usual process_* series, with this process's children added in."""
+
+    def __init__(self, children: Sequence[int]) -> None:
+        self._children = children
+
+    def collect(self) -> Iterable[Metric]:
+        added: defaultdict[str, float] = defaultdict(float)
+        # Children that have ended, so that the total does not fall.
+        added["process_cpu_seconds"] = os.times().children_user + os.times().children_system
+        for child in self._children:
+            for family in ProcessCollector(pid=partial(int, child), registry=None).collect():
+                added[family.name] += family.samples[0].value
+        for family in ProcessCollector(registry=None).collect():
+            [own] = family.samples
+            if family.name != "process_start_time_seconds":
+                family.samples = [own._replace(value=own.value + added[family.name])]
+            yield family
 
 
 class _Samples(Collector):

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import os
 import secrets
-from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine, Iterator
+from typing import TYPE_CHECKING, Any
 
+from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.link.topology import Topology
 from shardq_cluster.telemetry.instruments import ENABLED, Gauge, Sample
 
@@ -26,19 +27,24 @@ _READ_SECONDS = 10
 _LAST_PUSH_MILLISECONDS = 2000
 
 
+Read = Callable[[], Coroutine[Any, Any, list[Sample]]]
+
+
+def samples_of_any_node(topology: Topology) -> Iterator[Sample]:
+    yield CONFIG_REFUSED.sample(int(bool(topology.config.problem)))
+    for address, link in topology.links.items():
+        yield LINK_UP.sample(int(link.status is not None and not link.stalled), address)
+
+
 class Reporter:
-    def __init__(
-        self,
-        role: str,
-        topology: Topology,
-        read: Callable[[], Awaitable[list[Sample]]],
-        **common_labels: str,
-    ) -> None:
+    def __init__(self, role: str, config: ConfigWatcher, read: Read, **common_labels: str) -> None:
         self._role = role
-        self._topology = topology
-        self._read_own = read
+        self._config = config
+        self._read = read
         self._common_labels = common_labels
         self._scraping = asyncio.Lock()
+        # The ids of the processes that count as a part of this one.
+        self.children: Callable[[], list[int]] = list
 
     async def serve_scrape(self, request: "Request") -> "Response":
         """The endpoint for /metrics."""
@@ -47,8 +53,11 @@ class Reporter:
         if not ENABLED:
             return PlainTextResponse("Metrics are off: OTEL_SDK_DISABLED is true.\n", 404)
         async with self._scraping:
-            page = await asyncio.to_thread(self._render, await self._read())
+            page = await self.page()
         return PlainTextResponse(page, media_type="text/plain; version=0.0.4")
+
+    async def page(self) -> bytes:
+        return await asyncio.to_thread(self._render, await self._read(), self.children())
 
     async def push(self) -> None:
         """If the variables ask for it, push over OTLP until cancelled, and then once more."""
@@ -64,18 +73,10 @@ class Reporter:
         finally:
             await asyncio.to_thread(provider.shutdown, _LAST_PUSH_MILLISECONDS)
 
-    async def _read(self) -> list[Sample]:
-        return [*await self._read_own(), *self._of_any_node()]
-
-    def _of_any_node(self) -> Iterator[Sample]:
-        yield CONFIG_REFUSED.sample(int(bool(self._topology.config.problem)))
-        for address, link in self._topology.links.items():
-            yield LINK_UP.sample(int(link.status is not None and not link.stalled), address)
-
-    def _render(self, samples: list[Sample]) -> bytes:
+    def _render(self, samples: list[Sample], children: list[int]) -> bytes:
         from shardq_cluster.telemetry.prometheus import render
 
-        return render(samples, self._common_labels)
+        return render(samples, self._common_labels, children)
 
     def _start_pushing(self, loop: asyncio.AbstractEventLoop) -> "MeterProvider":
         from shardq_cluster.telemetry.otlp import start_pushing
@@ -85,7 +86,7 @@ class Reporter:
 
         resource = {
             "service.name": f"shardq-{self._role}",
-            "service.namespace": self._topology.config.current.cluster.name,
+            "service.namespace": self._config.current.cluster.name,
             "service.instance.id": secrets.token_hex(8),
         }
         return start_pushing(read, resource, self._common_labels)

@@ -17,8 +17,6 @@ _OPTIONS = [
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 4000),
-    # Without this a second server would silently share the port.
-    ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     # What a call may send before we read. Left to itself, gRPC widens this to whole requests.
     ("grpc.http2.bdp_probe", 0),
@@ -29,15 +27,19 @@ _OPTIONS = [
 ]
 
 
-def new_server() -> grpc.aio.Server:
+def new_server(shared: bool) -> grpc.aio.Server:
     # With no grace period set, the calls in progress keep the old connection for as long as needed.
     age = ("grpc.max_connection_age_ms", int(_CONNECTION_SECONDS * 1000))
-    return grpc.aio.server(options=[*_OPTIONS, age])
+    # This is on by default, and then a second server would silently share the port.
+    sharing = ("grpc.so_reuseport", int(shared))
+    return grpc.aio.server(options=[*_OPTIONS, age, sharing])
 
 
-def listen(server: grpc.aio.Server, address: str, config: ConfigWatcher) -> int:
+def listen(server: grpc.aio.Server, address: str, config: ConfigWatcher, shared: bool) -> int:
     # gRPC says only that binding failed; a plain socket says why.
-    listening_socket(address).close()
+    # A shared one is reserved already, and this socket would take connections only to drop them.
+    if not shared:
+        listening_socket(address).close()
     try:
         if config.credentials.tls:
             return server.add_secure_port(address, _renewing_credentials(config))

@@ -25,8 +25,8 @@ from shardq_router.grpc.uploads import Uploads
 
 
 class GrpcServer:
-    def __init__(self, api: Api) -> None:
-        self.server = new_server()
+    def __init__(self, api: Api, shared: bool) -> None:
+        self.server = new_server(shared)
         self._api = api
         self._uploads = Uploads(api.load)
         methods = _Methods()

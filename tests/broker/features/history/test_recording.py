@@ -11,19 +11,16 @@ from shardq.v1.admin_service_pb2 import GetQueueHistoryRequest
 from shardq_broker.features.history import rules
 from shardq_broker.features.history.job import Historian, read_history, read_sample
 from shardq_broker.store import history
-from shardq_cluster.format.history import FIGURES, MINUTE, NOTHING, minutes_of
+from shardq_cluster.format.history import MINUTE, NOTHING, minutes_of
 from shardq_cluster.format.times import SECOND
 from shardq_cluster.v1.link_pb2 import MinuteSample, Reply
 from shardq_router.reports import history as router
+from tests.broker.features.history.planting import figures
 from tests.broker.harness import Harness
 from tests.broker.requests import QUEUE
 from tests.support.stubs import seconds
 
 HOUR = 60 * MINUTE
-
-
-def figures(**named):
-    return tuple(named.get(name, 0) for name in FIGURES)
 
 
 class Recorded:

@@ -1,0 +1,1 @@
+"""One router in several processes, which share its two addresses."""
