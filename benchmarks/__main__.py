@@ -5,6 +5,7 @@ import inspect
 import sys
 
 from benchmarks import features, scale, tenants
+from benchmarks.history import history
 from benchmarks.race import race
 from benchmarks.sdk_cost import sdk_cost
 from benchmarks.stage import Stage
@@ -19,6 +20,7 @@ SCENARIOS = [
     scale.subscribers,
     features.limits,
     features.queues,
+    history,
     features.deletion,
     features.waiters,
     features.metrics,
