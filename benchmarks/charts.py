@@ -3,7 +3,7 @@
 from html import escape
 from statistics import median
 
-_LABELS, _BARS, _ROW = 200, 400, 28
+_LABELS, _BARS, _ROW = 240, 360, 28
 
 
 def draw_bars(title, runs_by_name):

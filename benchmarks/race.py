@@ -1,9 +1,11 @@
 """shardq and its peers, in turn, on the same cores and the same Postgres."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import contextmanager
 from functools import partial
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks import driving
 from benchmarks.charts import draw_bars
@@ -43,19 +45,26 @@ def _celery(stage):
         yield Entry(command, url, {"rabbitmq": [pid]})
 
 
-# How to enter, and the tasks for the lifecycle and for single calls: a few seconds' worth.
+class Contestant(NamedTuple):
+    enter: Callable
+    # The tasks for each measure: a few seconds' worth. 0 leaves it out.
+    batches: int
+    singles: int = 0
+    applications: int = 0
+    timed: bool = False
+
+
 CONTESTANTS = {
-    "shardq stubs": (partial(_shardq, "with_stubs", 0), 150_000, 3840),
-    "shardq stubs, retention 1 h": (partial(_shardq, "with_stubs", 3600), 150_000, 0),
-    "shardq stubs, varied tasks": (partial(_shardq, "with_varied_tasks", 0), 80_000, 0),
-    "shardq SDK": (partial(_shardq, "with_sdk", 0), 80_000, 25_600),
-    "shardq SDK, retention 1 h": (partial(_shardq, "with_sdk", 3600), 80_000, 0),
-    "graphile-worker": (_graphile, 80_000, 1920),
-    "PgQueuer": (_pgqueuer, 60_000, 1920),
-    "Celery": (_celery, 4000, 1920),
+    "shardq SDK": Contestant(partial(_shardq, "with_sdk", 3600), 80_000, 25_600, 6400, timed=True),
+    "shardq stubs, varied": Contestant(partial(_shardq, "with_varied_tasks", 3600), 150_000, 3840),
+    "shardq stubs, uniform, retention 0": Contestant(partial(_shardq, "with_stubs", 0), 200_000),
+    "graphile-worker": Contestant(_graphile, 120_000, 1920, timed=True),
+    "PgQueuer": Contestant(_pgqueuer, 60_000, 3840, 9600, timed=True),
+    "Celery": Contestant(_celery, 4000, 1920, timed=True),
 }
 MEASURES = {
-    "lifecycle": "Lifecycle, tasks/s",
+    "applications": "As applications do, tasks/s",
+    "lifecycle": "Batches, tasks/s",
     "singles": "One-task calls/s",
     "latency": "Idle latency p50, ms",
     "lateness": "Lateness p99, ms",
@@ -69,23 +78,27 @@ def race(stage, runs=3, only="", charts=False, throughput_only=False):
     costs = defaultdict(lambda: defaultdict(list))
     for _ in range(runs):
         for name in names:
-            enter, tasks, calls = CONTESTANTS[name]
-            with enter(stage) as entry:
-                if calls and not throughput_only:
-                    idle = driving.delays(entry, 100, rate=50, delay=0)
-                    figures[name]["latency"].append(percentile(idle, 0.5))
-                    late = driving.delays(entry, 400, rate=100, delay=1)
-                    figures[name]["lateness"].append(percentile(late, 0.99))
-                rate, cpu = driving.lifecycle(entry, tasks)
-                figures[name]["lifecycle"].append(rate)
-                for role, cost in cpu.items():
-                    costs[name][role].append(cost)
-                if calls and not throughput_only:
-                    figures[name]["singles"].append(driving.singles(entry, calls))
+            with CONTESTANTS[name].enter(stage) as entry:
+                for measure, figure, cpu in _measure(CONTESTANTS[name], entry, throughput_only):
+                    figures[name][measure].append(figure)
+                    for role, cost in cpu.items():
+                        costs[name, measure][role].append(cost)
     _print(figures, costs)
-    for measure in ("lifecycle", "lateness") if charts else ():
+    for measure in ("applications", "lifecycle", "lateness") if charts else ():
         bars = {name: each[measure] for name, each in figures.items() if each[measure]}
         (ROOT / f"docs/{measure}.svg").write_text(draw_bars(MEASURES[measure], bars))
+
+
+def _measure(contestant, entry, throughput_only):
+    """Yields each measure, its figure, and the CPU for a task by role."""
+    if contestant.timed and not throughput_only:
+        yield "latency", percentile(driving.delays(entry, 100, rate=50, delay=0), 0.5), {}
+        yield "lateness", percentile(driving.delays(entry, 400, rate=100, delay=1), 0.99), {}
+    if contestant.applications:
+        yield "applications", *driving.as_applications(entry, contestant.applications)
+    yield "lifecycle", *driving.lifecycle(entry, contestant.batches)
+    if contestant.singles and not throughput_only:
+        yield "singles", driving.singles(entry, contestant.singles), {}
 
 
 def spread(values):
@@ -97,8 +110,14 @@ def spread(values):
     return middle if len(values) == 1 else f"{middle} ({least} to {most})"
 
 
+def describe_cpu(costs):
+    return ", ".join(f"{role} {median(values):.0f}" for role, values in costs.items())
+
+
 def _print(figures, costs):
-    print(f"| | {' | '.join(MEASURES.values())} | CPU for a task, µs |\n{'|---' * 6}|")
+    print(f"| | {' | '.join(MEASURES.values())} |\n{'|---' * 6}|")
     for name, measured in figures.items():
-        cpu = ", ".join(f"{role} {median(values):.0f}" for role, values in costs[name].items())
-        print(f"| {name} | {' | '.join(spread(measured[each]) for each in MEASURES)} | {cpu} |")
+        print(f"| {name} | {' | '.join(spread(measured[each]) for each in MEASURES)} |")
+    print("\n| | Load | CPU for a task, µs |\n|---|---|---|")
+    for (name, measure), by_role in costs.items():
+        print(f"| {name} | {MEASURES[measure].partition(',')[0]} | {describe_cpu(by_role)} |")

@@ -17,9 +17,9 @@ from shardq_broker.core.rows import (
     Row,
 )
 from shardq_broker.core.shard import Shard
-from shardq_broker.core.wire import Heads, time_field
 from shardq_cluster.format.identity import names_of
 from shardq_cluster.format.times import timestamp
+from shardq_cluster.format.wire import Heads, time_field
 
 DUE_TIME = Heads(api.Task.DUE_TIME_FIELD_NUMBER)
 _CREATE_TIME = Heads(api.Task.CREATE_TIME_FIELD_NUMBER)

@@ -4,8 +4,11 @@ import asyncio
 from collections import deque
 
 from shardq.limits import LEVEL
+from shardq_cluster.format.wire import Heads, nested
 from shardq_cluster.v1.link_pb2 import ConnectResponse, Consumers, Hint, Reply, Status
 
+_HINT = Heads(ConnectResponse.HINTS_FIELD_NUMBER)
+_REPLY = Heads(ConnectResponse.REPLIES_FIELD_NUMBER)
 _FRAME_BYTES = 8 << 20
 _BACKLOG_BYTES = 64 << 20
 
@@ -31,17 +34,17 @@ class Caller:
     def reply(self, number: int, reply: Reply) -> None:
         if self.connected:
             reply.id = number
-            self._replies.append(ConnectResponse(replies=[reply]).SerializeToString())
+            self._replies.append(nested(_REPLY, reply))
             self._backlog += len(self._replies[-1])
             if self._backlog > _BACKLOG_BYTES:
                 self.keeping_up.clear()
             self.sendable.set()
 
     def next_frame(self) -> bytes:
-        frame = ConnectResponse(status=self.status, hints=self.hints.values())
+        frame = ConnectResponse(status=self.status)
+        parts, room = [nested(_HINT, hint) for hint in self.hints.values()], _FRAME_BYTES
         self.status = None
         self.hints.clear()
-        parts, room = [], _FRAME_BYTES
         while self._replies and room > 0:
             parts.append(self._replies.popleft())
             room -= len(parts[-1])

@@ -11,6 +11,7 @@ from itertools import count
 from typing import NamedTuple
 
 from shardq_cluster.config.watcher import ConfigWatcher
+from shardq_cluster.format.wire import Heads, nested
 from shardq_cluster.link.frames import Frames, dial
 from shardq_cluster.process.tasks import Tasks
 from shardq_cluster.v1.link_pb2 import ConnectRequest, ConnectResponse, Hello, Reply, Request
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 OnReply = Callable[[Reply], None]
 
+_REQUEST = Heads(ConnectRequest.REQUESTS_FIELD_NUMBER)
 _TLS_FAILED = "TLS failed; its certificate must name this address and come from tls.ca"
 
 # A broker sends a frame twice a second.
@@ -75,8 +77,7 @@ class Link:
         number = request.id = next(self._ids)
         self._callbacks[number] = on_reply
         waiting = self._bulk if request.HasField("enqueue") else self._urgent
-        frame = ConnectRequest(requests=[request]).SerializeToString()
-        waiting.append(_Waiting(number, frame, len(request.subjects)))
+        waiting.append(_Waiting(number, nested(_REQUEST, request), len(request.subjects)))
         self._sendable.set()
         return number
 

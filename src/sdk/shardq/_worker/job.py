@@ -9,6 +9,10 @@ from shardq.v1.task_pb2 import Release, Settlement
 _interrupting = threading.Lock()
 
 
+def _is_void(task: Task) -> bool:
+    return task.cancelled or task.lease_lost
+
+
 class Job:
     __slots__ = (
         "_interrupt",
@@ -36,7 +40,7 @@ class Job:
     @property
     def is_wanted(self) -> bool:
         """False once no outcome of the call could count."""
-        return any(not task.cancelled and not task.lease_lost for task in self.tasks)
+        return not all(map(_is_void, self.tasks))
 
     def set_interrupt(self, interrupt: Callable[[], object]) -> None:
         """For a runner that can end the call. If the job is interrupted already, it does so now."""

@@ -162,11 +162,13 @@ class LoopRunner:
 
     def _spawn(self) -> None:
         context = self._contexts.new()
-        self._tasks.add(self._loop.create_task(self._work(), name=self._name, context=context))
+        # Made in its own context, or it would be taken for a task that a handler has started.
+        start = self._loop.create_task
+        self._tasks.add(context.run(start, self._work(), name=self._name, context=context))
 
     async def _work(self) -> None:
         # The job begins only now, so that one behind a blocked loop can still be released.
-        slots, task = self._slots, asyncio.current_task()
+        slots, task = self._slots, asyncio.current_task(self._loop)
         assert task
         if job := slots.begin_next():
             job.set_interrupt(partial(self._cancel, task))

@@ -6,7 +6,7 @@ from shardq_broker.metrics.events import record_grant
 from shardq_broker.tasks.delivery import rules
 from shardq_broker.tasks.delivery.encoding import serialize_deliveries
 from shardq_broker.tasks.delivery.loads import read_lane_fronts
-from shardq_cluster.v1.link_pb2 import Grant, Reply, Take
+from shardq_cluster.v1.link_pb2 import Reply, Take
 
 
 async def want(turn: Turn, call: Call) -> Reply:
@@ -39,7 +39,7 @@ async def take(turn: Turn, call: Call) -> Reply:
     leases = await lease_tasks(turn, take, caller.ended_tokens if take.watch else None)
     if not leases:
         return Reply()
-    tokens = [lease.token for lease in leases]
-    return Reply(
-        grant=Grant(tasks=serialize_deliveries(leases), tokens=tokens, lease=leases[0].length)
-    )
+    reply = Reply()
+    reply.grant.tasks, reply.grant.lease = serialize_deliveries(leases), leases[0].length
+    reply.grant.tokens.extend([lease.token for lease in leases])
+    return reply

@@ -8,7 +8,7 @@ from shardq.v1 import task_pb2 as api
 from shardq.v1.task_service_pb2 import SubscribeResponse
 from shardq_broker.core.leases import Lease
 from shardq_broker.core.views import DUE_TIME, shared_fields
-from shardq_broker.core.wire import Heads, time_field
+from shardq_cluster.format.wire import Heads, time_field
 
 _TASK = Heads(SubscribeResponse.TASKS_FIELD_NUMBER)
 _KEY = Heads(api.Task.KEY_FIELD_NUMBER)

@@ -9,8 +9,8 @@ from itertools import count
 from shardq_broker.core.rows import ID_BITS, OF_TENANT, SLOT_BITS, Row
 from shardq_broker.core.runs import due_time, new_run
 from shardq_broker.core.shard import Shard
-from shardq_broker.core.wire import Heads
 from shardq_cluster.format.times import LAST_INSTANT
+from shardq_cluster.format.wire import Heads
 from shardq_cluster.v1.link_pb2 import Enqueue
 from shardq_cluster.v1.records_pb2 import Details
 

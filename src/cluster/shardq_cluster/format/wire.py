@@ -2,6 +2,8 @@
 
 from functools import lru_cache
 
+from google.protobuf.message import Message
+
 from shardq_cluster.format.times import SECOND
 
 
@@ -25,6 +27,12 @@ class Heads(dict[int, bytes]):
         if length < 4096:
             self[length] = head
         return head
+
+
+def nested(heads: Heads, message: Message) -> bytes:
+    """The message as a field. Putting it into its parent would copy it twice more."""
+    data = message.SerializeToString()
+    return heads[len(data)] + data
 
 
 def time_field(heads: Heads, instant: int) -> bytes:
