@@ -1,9 +1,18 @@
 """The tables of queues' history. Hours and minutes are counted from 1970."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 from shardq_broker.store.arrays import blobs, integers, texts
 from shardq_broker.store.session import Connection, fetch
+
+
+@asynccontextmanager
+async def transaction(connection: Connection) -> AsyncIterator[None]:
+    """A broker that freezes within it must not keep its locks, or hold vacuum back, for long."""
+    async with connection.transaction():
+        await fetch(connection, "SET LOCAL idle_in_transaction_session_timeout = '10s'")
+        yield
 
 
 async def add_minute(connection: Connection, minute: int) -> bool:

@@ -70,3 +70,24 @@ def test_a_request_beyond_the_limits_is_refused(api, queue):
 
 def test_the_command_refuses_a_mistyped_queue(cluster, queue):
     assert run_shardq("queue", "history", queue, "--target", cluster.target).returncode == 3
+
+
+@pytest.mark.slow
+def test_history_outlives_a_restart_and_the_removal_of_a_shard(make_cluster, queue):
+    cluster = make_cluster(shards=2, env={TEST_CLOCK_VARIABLE: "1"})
+    api = cluster.api
+    api.enqueue_all([{"queue": queue, "key": str(number)} for number in range(40)])
+    first = record_a_minute(api, queue)
+    record_a_minute(api, queue)
+    cluster.set_weights(a=0)
+    eventually(lambda: api.shard("a").removable, 120)
+    cluster.brokers["a"].kill()
+    del cluster.shards["a"]
+    cluster.write_config()
+    assert record_a_minute(api, queue).pending == 40
+    now = api.call("AdvanceClock").time.ToDatetime()
+    cluster.brokers["b"].restart()
+    cluster.wait_until_ready()
+    # A broker forgets how far its test clock was moved.
+    api.call("AdvanceClock", duration=now - api.call("AdvanceClock").time.ToDatetime())
+    assert first in api.call("GetQueueHistory", queues=[queue]).minutes

@@ -54,7 +54,7 @@ class Historian:
                 await self._take_sample(now)
             if self._awaited:
                 await self._collect(self._counter.minute - 1)
-        except psycopg.OperationalError as error:
+        except psycopg.Error as error:
             log.warning("A minute of the queues' history was not stored: %s", first_line(error))
         return min(_LOOK_EVERY_SECONDS, (MINUTE - clock.now() % MINUTE) / SECOND)
 
@@ -102,7 +102,7 @@ class Historian:
     async def _store(self, minute: int) -> None:
         # Unless this commits, what the rows end with is in doubt.
         hour, self._hour = self._hour, None
-        async with self._readers.connection() as connection, connection.transaction():
+        async with self._readers.connection() as connection, history.transaction(connection):
             if not hour or hour.number != minute // 60:
                 await history.delete_outside(connection, minute // 60 - KEPT_HOURS, minute // 60)
                 hour = rules.OpenHour(
