@@ -21,7 +21,7 @@ VERSION_TESTS := tests/sdk/test_client.py tests/sdk/test_credentials.py tests/sd
 	tests/telemetry/test_otlp.py tests/telemetry/test_metrics.py
 VERSIONS = bash scripts/versions.sh $(1) $(2) -q -n 2 --dist loadfile -m "not slow" $(or $(ARGS),$(VERSION_TESTS))
 
-.PHONY: run test lint format generate pins test-slow test-install test-versions test-clients test-browser chaos bench
+.PHONY: run test lint format generate pins test-slow test-install test-versions test-clients test-browser celery-suite chaos bench
 
 run: $(RUNTIME)
 	@$(if $(findstring --postgres,$(ARGS)),,$(NEED) postgres)
@@ -32,7 +32,7 @@ test: lint
 	$(BIN)/pytest -n $(WORKERS) -m "not slow" $(OWN_TARGET:%=--ignore=%) $(ARGS)
 
 test-slow: $(TOOLS)
-	@$(NEED) postgres pgbouncer ps openssl nginx git libfaketime
+	@$(NEED) postgres pgbouncer ps openssl nginx git libfaketime redis
 	$(BIN)/pytest -n 2 --dist worksteal -m slow $(OWN_TARGET:%=--ignore=%) $(ARGS)
 
 lint: $(TOOLS)
@@ -74,12 +74,17 @@ test-browser: $(TOOLS)
 	@$(NEED) postgres chromium
 	$(BIN)/pytest tests/browser $(ARGS)
 
+celery-suite: $(TOOLS)
+	@$(NEED) postgres redis
+	$(BIN)/python -m tests.celery.suite $(ARGS)
+
 chaos: $(TOOLS)
 	@$(NEED) postgres ps git libfaketime
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 bench: $(TOOLS)
-	@$(NEED) postgres ps $(if $(filter-out race,$(firstword $(ARGS))),,typescript rabbitmq)
+	@$(NEED) postgres ps $(if $(filter-out race,$(firstword $(ARGS))),,typescript rabbitmq) \
+		$(if $(filter celery,$(firstword $(ARGS))),rabbitmq)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/uv:

@@ -162,6 +162,16 @@ need_cpp() {
         libprotobuf-dev
 }
 
+need_redis() {
+    has redis-server && return
+    # redis-server would start a service. It is only a link to this program, which goes by its name.
+    if has redis-check-rdb || debian redis-tools; then
+        ln -sf "$(command -v redis-check-rdb)" .venv/bin/redis-server
+    else
+        conda_programs redis-server redis-server || give_up Redis
+    fi
+}
+
 need_rabbitmq() { packages rabbitmq-server; }
 
 need_grpcurl() { has grpcurl || conda_programs grpcurl grpcurl || give_up grpcurl; }

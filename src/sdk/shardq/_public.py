@@ -21,6 +21,7 @@ from shardq._functions.handle import TaskHandle
 from shardq._new_task import NewTask
 from shardq._outbox.within import AsyncWithin, Within, Written
 from shardq._outcomes import Done, Fail, NotNow, Outcome, Park, Retry, RunAgain
+from shardq._stream.stream import TaskStream
 from shardq._task import Attempt, Task
 from shardq._worker.context import current_task
 from shardq._worker.worker import Worker
@@ -92,6 +93,7 @@ __all__ = [
     "TaskFunction",
     "TaskHandle",
     "TaskRef",
+    "TaskStream",
     "TaskTemplate",
     "Tenant",
     "TenantLimits",

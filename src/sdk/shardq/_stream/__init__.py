@@ -1,0 +1,1 @@
+"""A lasting pull stream, for programs that have a loop of their own."""

@@ -1,0 +1,91 @@
+"""A kombu message as a task: a line of JSON with its headers and properties, and then its body."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+from kombu.utils import json
+
+from shardq.limits import MAX_PRIORITY
+
+_FRESH = b'{"redelivered": false'
+_REDELIVERED = b'{"redelivered": true'
+_SEND_ID = "shardq_send_id"
+# The zone in which any time of day comes first.
+_EARLIEST_ZONE = timezone(timedelta(hours=14))
+
+
+@dataclass
+class Envelope:
+    body: bytes
+    content_type: str | None
+    content_encoding: str | None
+    headers: dict[str, Any]
+    properties: dict[str, Any]
+    exchange: str = ""
+    routing_key: str = ""
+    # The same for every try at sending one message, and different for any other.
+    send_id: str = ""
+    redelivered: bool = False
+
+    def address(self, exchange: str, routing_key: str) -> None:
+        self.exchange, self.routing_key = exchange, routing_key
+        # kombu passes the same properties to each of its tries.
+        self.send_id = self.properties.setdefault(_SEND_ID, os.urandom(8).hex())
+
+    def encode(self) -> bytes:
+        head = {
+            "redelivered": False,
+            "send_id": self.send_id,
+            "exchange": self.exchange,
+            "routing_key": self.routing_key,
+            "content_type": self.content_type,
+            "content_encoding": self.content_encoding,
+            "headers": self.headers,
+            "properties": {name: it for name, it in self.properties.items() if name != _SEND_ID},
+        }
+        line: str = json.dumps(head)
+        return line.encode() + b"\n" + self.body
+
+    @staticmethod
+    def decode(payload: bytes) -> "Envelope":
+        """Raises ValueError for anything that `encode` did not make."""
+        line, _, body = payload.partition(b"\n")
+        try:
+            envelope = Envelope(body, **json.loads(line))
+        except Exception as error:
+            raise ValueError(f"the payload is not a Celery message: {error}") from None
+        if not (isinstance(envelope.headers, dict) and isinstance(envelope.properties, dict)):
+            raise ValueError("the payload is not a Celery message: it has no headers")
+        return envelope
+
+    @property
+    def task_id(self) -> str:
+        """Empty unless it is a task. Celery's protocol 1 has the id only among the properties."""
+        return str(self.headers.get("id") or self.properties.get("correlation_id") or "")
+
+    @property
+    def priority(self) -> int:
+        return min(max(int(self.properties.get("priority") or 0), 0), MAX_PRIORITY)
+
+    @property
+    def due_time(self) -> datetime | None:
+        """Never later than Celery wants it: the worker waits for whatever is left of an ETA."""
+        if (eta := _time_in(self.headers.get("eta"))) is None:
+            return None
+        return min(eta, _time_in(self.headers.get("expires")) or eta)
+
+
+def marked_redelivered(payload: bytes) -> bytes:
+    if payload.startswith(_FRESH):
+        return _REDELIVERED + payload.removeprefix(_FRESH)
+    return payload
+
+
+def _time_in(header: object) -> datetime | None:
+    with suppress(TypeError, ValueError):
+        time = header if isinstance(header, datetime) else datetime.fromisoformat(header)  # type: ignore[arg-type]
+        return time if time.tzinfo else time.replace(tzinfo=_EARLIEST_ZONE)
+    return None

@@ -1,0 +1,174 @@
+"""Revokes that outlast restarts. Celery itself keeps them only in its workers' memory.
+
+A revoke is stored as a task in `celery.revoked`, which falls due when it may be forgotten. Workers
+copy the recent ones, and look up the tasks that are older than their copy. A revoked task is still
+delivered, so that Celery records its state and tells its chord.
+"""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from typing import Any
+
+from celery.worker import state
+from kombu.serialization import loads
+
+import shardq
+from shardq.celery._background import log, start_thread
+from shardq.celery._envelope import Envelope
+from shardq.celery._names import Names
+from shardq.limits import MAX_KEY_BYTES
+
+KEPT_FOR = timedelta(days=400)
+_COPIED_FOR = timedelta(days=1)
+_MOST_COPIED = 100_000
+_REFRESH_SECONDS = 5
+# For clocks that differ, and for a revoke that commits while we list.
+_OVERLAP = timedelta(minutes=1)
+_SWEEP_SECONDS = 3600
+
+
+def keys_revoked_by(command: Envelope) -> list[str]:
+    """A revoke that is meant for certain workers is theirs alone, and is not stored."""
+    content_type = command.content_type
+    body = loads(command.body, content_type, command.content_encoding, accept=[content_type])
+    if not isinstance(body, dict) or body.get("destination") or body.get("pattern"):
+        return []
+    method, arguments = body.get("method"), body.get("arguments") or {}
+    if method in ("revoke", "terminate"):
+        return [_id_key(str(each)) for each in _listed(arguments.get("task_id")) if each]
+    if method == "revoke_by_stamped_headers":
+        stamps = arguments.get("headers") or {}
+        if isinstance(stamps, list):
+            stamps = dict(each.split("=")[:2] for each in stamps)
+        return list(_stamp_keys(stamps))
+    return []
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | set) else [value]
+
+
+def _id_key(task_id: str) -> str:
+    fits = len(task_id.encode()) <= MAX_KEY_BYTES
+    return task_id if fits else sha256(task_id.encode()).hexdigest()
+
+
+def _stamp_keys(stamps: Mapping[str, Any]) -> Iterator[str]:
+    for header, values in stamps.items():
+        for value in _listed(values):
+            if value is not None:
+                yield f"stamp:{sha256(repr((header, value)).encode()).hexdigest()}"
+
+
+class Revokes:
+    def __init__(self, client: shardq.Client, quick_client: shardq.Client, names: Names) -> None:
+        self._client = client
+        self._quick_client = quick_client
+        self._queue = names.own("revoked")
+        self._lock = threading.Lock()
+        # When each key was revoked, the earliest first. It lacks none since `_copied_since`.
+        self._copy: OrderedDict[str, datetime] = OrderedDict()
+        self._copied_since = self._listed_until = datetime.now(UTC) - _COPIED_FOR
+        self._is_current = False
+        self._is_forbidden = False
+        self._users = 0
+        self._refreshing = False
+
+    def store(self, keys: list[str]) -> None:
+        self._client.enqueue_many(
+            shardq.NewTask(self._queue, key=key, delay=KEPT_FOR, on_conflict="replace")
+            for key in keys
+        )
+
+    def start(self) -> None:
+        """Keep the copy current, until there has been a `stop` for each `start`."""
+        self._refresh()
+        with self._lock:
+            self._users += 1
+            if not self._refreshing:
+                self._refreshing = True
+                start_thread("copy revokes", self._keep_refreshing)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._users -= 1
+
+    def apply_to(self, task: shardq.Task, envelope: Envelope) -> None:
+        """Tell Celery if the task is revoked. Raises if that cannot be found out now."""
+        if self._is_forbidden or not (task_id := envelope.task_id):
+            return
+        keys = [_id_key(task_id)]
+        if isinstance(stamps := envelope.headers.get("stamps"), dict) and stamps:
+            keys += _stamp_keys(stamps)
+            # A stamp is revoked before its tasks are sent, and they may overtake the command.
+            if self._is_current and task.create_time > self._listed_until - timedelta(seconds=1):
+                self._refresh()
+        created = task.create_time
+        times = [self._copy.get(key) for key in keys]
+        if created < self._copied_since:
+            times += map(self._look_up, keys)
+        elif not self._is_current and task.key == keys[0]:
+            # The same key means the same shard, so this works while another shard is down.
+            times.append(self._look_up(task.key))
+        # As in Celery, an id may be used again some hours after it was revoked.
+        if any(at and (created - at).total_seconds() < state.REVOKE_EXPIRES for at in times):
+            state.revoked.add(task_id)
+
+    def _look_up(self, key: str) -> datetime | None:
+        try:
+            record = self._quick_client.get(self._queue, key)
+        except shardq.NotFound:
+            return None
+        return record.due_time - KEPT_FOR if record.state == "pending" else None
+
+    def _refresh(self) -> None:
+        began = datetime.now(UTC)
+        records = self._quick_client.list_tasks(
+            self._queue,
+            state="pending",
+            start_time=self._listed_until - _OVERLAP + KEPT_FOR,
+            include_payloads=False,
+        )
+        try:
+            for record in records:
+                self._remember(record.key, record.due_time - KEPT_FOR)
+        except shardq.PermissionDenied as error:
+            if not self._is_forbidden:
+                log.warning("this worker will not know of earlier revokes: %s", error)
+            self._is_forbidden = True
+        except shardq.Error as error:
+            log.debug("cannot list the revokes: %s", error)
+            self._is_current = False
+        else:
+            self._listed_until, self._is_current, self._is_forbidden = began, True, False
+
+    def _remember(self, key: str, revoked_at: datetime) -> None:
+        with self._lock:
+            self._copy[key] = revoked_at
+            if len(self._copy) > _MOST_COPIED:
+                self._copied_since = max(self._copied_since, self._copy.popitem(last=False)[1])
+
+    def _keep_refreshing(self) -> None:
+        swept_at = time.monotonic() - _SWEEP_SECONDS
+        while True:
+            time.sleep(_REFRESH_SECONDS)
+            with self._lock:
+                if not self._users:
+                    self._refreshing = False
+                    return
+            self._refresh()
+            if self._is_current and time.monotonic() - swept_at > _SWEEP_SECONDS:
+                swept_at = time.monotonic()
+                self._sweep()
+
+    def _sweep(self) -> None:
+        try:
+            if self._client.get_queue(self._queue).stats.due:
+                for records in self._client.pull(self._queue, max_tasks=1000, wait=0):
+                    self._client.settle(records)
+        except shardq.Error as error:
+            log.debug("cannot remove old revokes: %s", error)

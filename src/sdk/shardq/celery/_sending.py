@@ -1,0 +1,149 @@
+"""Storing messages: in a queue, or for whoever listens to a topic."""
+
+import os
+import threading
+from collections import defaultdict, deque
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import shardq
+from shardq.celery._background import log, start_thread
+from shardq.celery._envelope import Envelope
+from shardq.limits import MAX_KEY_BYTES, MAX_PAYLOAD_BYTES
+from shardq.v1.task_pb2 import NewTask
+from shardq.v1.task_service_pb2 import PublishRequest
+
+TENANT_HEADER = "shardq_tenant"
+OUT_OF_REACH = (shardq.Unavailable, shardq.DeadlineExceeded)
+
+_TRIES = 4
+_MOST_WAITING_BYTES = 32 << 20
+_BATCH = 500
+_BATCH_BYTES = 4 << 20
+# So that a listener that has stopped reading does not collect them without end.
+_NOTICE_LIFETIME = timedelta(hours=1)
+
+
+def payload_of(envelope: Envelope) -> bytes:
+    if len(payload := envelope.encode()) > MAX_PAYLOAD_BYTES:
+        raise shardq.InvalidArgument(
+            f"the message is {len(payload)} bytes, over the limit of {MAX_PAYLOAD_BYTES}; "
+            "pass a reference to the data, or set task_compression"
+        )
+    return payload
+
+
+def enqueue(client: shardq.Client, queue: str, envelope: Envelope) -> None:
+    """The key is Celery's id if that is free. Celery sends an id again whenever it likes."""
+    headers, task_id = envelope.headers, envelope.task_id
+    payload = payload_of(envelope)
+
+    def store(key: str) -> bool:
+        enqueued = client.enqueue(
+            queue,
+            payload,
+            key=key,
+            due_time=envelope.due_time,
+            priority=envelope.priority,
+            tenant=headers.get(TENANT_HEADER),
+            headers={"task": str(headers["task"])} if "task" in headers else None,
+        )
+        return enqueued.outcome == "created"
+
+    if not task_id or len(task_id.encode()) > MAX_KEY_BYTES // 2:
+        store(envelope.send_id)
+    elif headers.get("retries") or not (store(task_id) or _has(client, queue, task_id, payload)):
+        store(f"{task_id}:{envelope.send_id}")
+
+
+def _has(client: shardq.Client, queue: str, key: str, payload: bytes) -> bool:
+    """Whether the task with this key comes from an earlier try at sending the same message."""
+    with suppress(shardq.NotFound, ValueError):
+        stored = Envelope.decode(client.get(queue, key).raw_payload)
+        return stored.send_id == Envelope.decode(payload).send_id
+    return False
+
+
+def publish(client: shardq.Client, topic: str, envelope: Envelope) -> list[str]:
+    """Each try has a new key, and so perhaps a shard that is up. Listeners drop repeats."""
+    payload, due_time = payload_of(envelope), envelope.due_time
+    for _ in range(_TRIES - 1):
+        with suppress(*OUT_OF_REACH):
+            return client.publish(topic, payload, allow_unrouted=True, due_time=due_time)
+    return client.publish(topic, payload, allow_unrouted=True, due_time=due_time)
+
+
+class NoticeSender:
+    """Publishes events or replies in the background, since a worker's event loop sends them.
+
+    As on other brokers they may be lost, and a loss is logged.
+    """
+
+    def __init__(self, client: shardq.Client, what: str, tries: int) -> None:
+        self._client = client
+        self._what = what
+        self._tries = tries
+        self._changed = threading.Condition()
+        self._waiting: deque[tuple[str, bytes]] = deque()
+        self._waiting_bytes = 0
+        self._running = False
+        self._failing = False
+
+    def send(self, topic: str, envelope: Envelope) -> None:
+        try:
+            payload = payload_of(envelope)
+        except shardq.InvalidArgument as error:
+            # Celery would keep an event that raised, and try it again for ever.
+            log.warning("dropping one of the %s: %s", self._what, error)
+            return
+        with self._changed:
+            if self._waiting_bytes > _MOST_WAITING_BYTES:
+                self._note_loss("too many are waiting")
+                return
+            self._waiting.append((topic, payload))
+            self._waiting_bytes += len(payload)
+            if not self._running:
+                self._running = True
+                start_thread(f"send {self._what}", self._send_waiting)
+
+    def flush(self, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._running, seconds)
+
+    def _send_waiting(self) -> None:
+        while batch := self._next_batch():
+            for topic, payloads in batch.items():
+                self._publish(topic, payloads)
+
+    def _next_batch(self) -> dict[str, list[bytes]]:
+        batch, size = defaultdict(list), 0
+        with self._changed:
+            for _ in range(min(len(self._waiting), _BATCH)):
+                topic, payload = self._waiting.popleft()
+                batch[topic].append(payload)
+                if (size := size + len(payload)) > _BATCH_BYTES:
+                    break
+            self._waiting_bytes -= size
+            if not batch:
+                self._running = False
+                self._changed.notify_all()
+        return batch
+
+    def _publish(self, topic: str, payloads: list[bytes]) -> None:
+        for _ in range(self._tries):
+            tasks = [NewTask(key=os.urandom(16).hex(), payload=each) for each in payloads]
+            for task in tasks:
+                task.expire_time.FromDatetime(datetime.now(UTC) + _NOTICE_LIFETIME)
+            try:
+                self._client.rpc(PublishRequest(topic=topic, tasks=tasks, allow_unrouted=True))
+            except shardq.Error as error:
+                failure = error
+            else:
+                self._failing = False
+                return
+        self._note_loss(failure)
+
+    def _note_loss(self, cause: object) -> None:
+        if not self._failing:
+            log.warning("%s are being lost: %s", self._what, cause)
+        self._failing = True

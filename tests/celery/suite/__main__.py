@@ -1,0 +1,28 @@
+"""`make celery-suite`: Celery's own integration tests, with Redis and then shardq as the broker."""
+
+import argparse
+import sys
+from collections import Counter
+
+from tests.celery.suite.comparing import compare
+from tests.celery.suite.running import FILES, HOME, run
+
+parser = argparse.ArgumentParser(prog="python -m tests.celery.suite", description=__doc__)
+parser.add_argument("tests", nargs="*", default=FILES, help="pytest's names of files or tests")
+parser.add_argument("--parts", type=int, default=4, help="how many run at once (default 4)")
+options = parser.parse_args()
+
+outcomes = {}
+for broker in ("redis", "shardq"):
+    print(f"Running with {broker} as the broker; logs are in {HOME / broker}", flush=True)
+    outcomes[broker] = run(broker, options.tests, options.parts, broker)
+    # A few of Celery's tests sleep for a fixed time, and fail on a busy machine.
+    if failed := [test for test, outcome in outcomes[broker].items() if outcome == "failed"]:
+        print("Once more, alone:", *failed, sep="\n  ", flush=True)
+        outcomes[broker] |= run(broker, failed, 1, f"{broker}-again")
+    counts = Counter(outcomes[broker].values()).most_common()
+    print(f"{broker}: {', '.join(f'{count} {outcome}' for outcome, count in counts)}", flush=True)
+excused, problems = compare(outcomes["redis"], outcomes["shardq"])
+print(*excused, *problems, sep="\n")
+print(f"{len(problems)} problems")
+sys.exit(bool(problems))
