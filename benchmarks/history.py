@@ -10,14 +10,17 @@ from contextlib import contextmanager
 
 import psycopg
 
+from benchmarks.driving import lifecycle
 from benchmarks.features import compare
-from benchmarks.scale import forgetful, speed
+from benchmarks.scale import forgetful
 from benchmarks.stage import cpu_seconds
 from shardq.v1.task_pb2 import NewTask
 from shardq_cluster.config.switches import TEST_CLOCK_VARIABLE
 from tests.support.stubs import seconds
 
 SECONDS_A_MINUTE = 3
+# Enough for a run to span a few such minutes.
+TASKS = 300_000
 
 
 def step(api, minutes):
@@ -49,7 +52,9 @@ def history(stage, count=3500, runs=3):
     names = [f"late{number}" for number in range(count)]
     with stage.cluster(shards=2, env={TEST_CLOCK_VARIABLE: "1"}) as cluster:
         api, entry = cluster.api, forgetful(stage, cluster, lease=seconds(86_400))
-        api.enqueue_all([NewTask(queue=name, key=str(key)) for name in names for key in range(6)])
+        # These keys put a part of every queue on each shard.
+        for key in range(6):
+            api.enqueue_all([NewTask(queue=name, key=str(key)) for name in names])
 
         def recorded():
             minutes = api.call("GetQueueHistory", queues=names[:1], span=seconds(86_400)).minutes
@@ -64,7 +69,7 @@ def history(stage, count=3500, runs=3):
 
         def speed_while(minutes):
             with stepping(api, minutes):
-                return speed(entry)
+                return lifecycle(entry, TASKS)[0]
 
         without, with_it = cpu_of_a_step(2), cpu_of_a_step(1)
         assert recorded() >= 2, "the minutes were not recorded"
