@@ -23,14 +23,16 @@ def open_page(chromium):
 
     def open_page(site, **options):
         contexts.append(chromium.new_context(base_url=site, **options))
-        page = contexts[-1].new_page()
+        contexts[-1].on("page", lambda page: watch(page, site))
+        return contexts[-1].new_page()
+
+    def watch(page, site):
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
         page.on(
             "console", lambda line: "Content Security" in line.text and faults.append(line.text)
         )
         page.on("request", lambda sent: sent.url.startswith(site) or faults.append(sent.url))
-        return page
 
     yield open_page
     for context in contexts:

@@ -3,7 +3,7 @@
 import json
 
 from shardq.v1.task_pb2 import NewTask
-from tests.router.console.scenes import kill
+from tests.router.console.scenes import kill, kill_each, spawn, task_step
 from tests.support.stubs import seconds, settlement
 
 STEPS = {
@@ -17,6 +17,10 @@ TRACEBACK = """Traceback (most recent call last):
   File "billing/charges.py", line 41, in charge
     receipt = await gateway.capture(invoice.card, invoice.cents)
 GatewayTimeout: the card processor did not answer within 10 s"""
+
+
+LONG = "customers.eu-west-1." + "0123456789abcdef" * 6
+LONG_TEXT = f"{LONG}/{'W' * 200}"
 
 
 def open_shop(api):
@@ -35,7 +39,57 @@ def open_shop(api):
         "hourly-sweep": {"every": seconds(3600)},
     }.items():
         api.call("PutSchedule", schedule={"name": name, "task": {"queue": "reports"}, **ticks})
+    api.call(
+        "PutSchedule", schedule={"name": "poll", "every": seconds(1), "task": {"queue": "polls"}}
+    )
     api.call("CancelTasks", filter={"queue": "thumbnails", "key_prefix": "k4"})
+    kill_each(api, "orders.sync", [f"order {n} not found" for n in range(28)])
+    _tenants(api)
+    _export(api)
+    _workflow(api)
+
+
+def add_long_names(api):
+    names = {"group": LONG_TEXT, "tenant": LONG, "headers": {LONG: LONG_TEXT}}
+    api.enqueue(LONG, LONG_TEXT, payload=LONG_TEXT.encode() * 3, **names)
+    spawn(api, LONG, [task_step(f"{n}:{LONG}", LONG) for n in range(3)], LONG_TEXT)
+    api.settle(api.pull_one(LONG, worker=LONG), "fail", error=LONG_TEXT, permanent=True)
+    api.chain("Start", LONG_TEXT, resource=LONG, steps=[{"name": LONG, "queue": f"{LONG}.c"}])
+    api.settle(api.pull_one(f"{LONG}.c"), "fail", error=LONG_TEXT, permanent=True)
+    api.call("PutSchedule", schedule={"name": LONG, "every": seconds(1), "task": {"queue": LONG}})
+
+
+def _tenants(api):
+    for tenant, count in {"acme": 900, "globex": 40, "initech": 12, "umbrella": 3}.items():
+        api.fill("hooks", count, tenant, tenant=tenant)
+    api.call("UpdateTenant", queue="hooks", tenant="acme", limits={"max_leased": 2})
+    api.call("UpdateTenant", queue="hooks", tenant="initech", limits={"paused": True})
+    api.pull_exactly("hooks", 12, lease=seconds(3600))
+
+
+def _export(api):
+    api.enqueue("exports", "export-77", payload=b'{"account": 5120, "format": "csv"}')
+    for worker, error in ("host-1:412", TRACEBACK), ("host-2:388", "disk full"):
+        failing = api.pull_one("exports", worker=worker)
+        api.settle(failing, "fail", error=error, retry_delay=seconds(0))
+    running = api.pull_one("exports", worker="host-1:412", lease=seconds(3600))
+    api.settle(running, "extend", progress=b'{"done": 620, "total": 1000}')
+
+
+def _workflow(api):
+    api.enqueue("order", "order-81", payload=b'{"number": 81}')
+    for names in ["1:charge"], ["2:reserve", "3:book"]:
+        spawn(api, "order", [task_step(name, "order.steps") for name in names])
+        for _ in names:
+            api.settle(api.pull_one("order.steps"))
+    members = [task_step(f"4.{n}:label[500]", "order.steps") for n in range(500)]
+    timer = {"name": "5:timeout(approval)", "timer": seconds(172_800)}
+    spawn(api, "order", [*members, timer], "4:label[500] and signal 'approval'")
+    delivered = api.pull_exactly("order.steps", 340)
+    api.complete_all(delivered[2:])
+    api.settle_all(
+        [settlement(task, "fail", error=TRACEBACK, permanent=True) for task in delivered[:2]]
+    )
 
 
 def _charges(api):

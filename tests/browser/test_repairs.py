@@ -1,5 +1,6 @@
 from playwright.sync_api import expect
 
+from tests.browser.controls import ask, button
 from tests.router.console.scenes import HTML, failed_chain, kill, require_tokens
 
 
@@ -12,7 +13,7 @@ def test_a_failed_chain_is_found_rerun_and_seen_to_finish(api, queue, page):
     boot = page.get_by_role("listitem").filter(has_text="to boot")
     expect(boot).to_contain_text("no capacity")
 
-    boot.get_by_role("button", name="Rerun").click()
+    button(ask(boot, "Rerun"), "Rerun the step").click()
     expect(page.locator("#head .badge")).to_have_text("running")
     api.settle(api.pull_one(queue), result=b"booted")
     api.settle(api.pull_one(queue))
@@ -63,11 +64,12 @@ def test_a_session_from_login_to_a_lost_router(make_cluster, open_page, screensh
     page.get_by_label("Token").fill("ops-secret")
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Pause").click()
-    expect(page.locator("#head .badge")).to_have_text("paused")
+    expect(page.locator("#head .badge")).to_have_text(["paused", "no consumer"])
     assert page.evaluate("document.cookie") == ""
 
     cluster.routers[0].kill()
     expect(page.get_by_role("alert")).to_contain_text("out of date")
+    expect(page.locator("#pulse")).to_have_text("Stale")
     cluster.routers[0].start()
     expect(page.get_by_role("alert")).to_be_hidden()
 

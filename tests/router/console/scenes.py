@@ -47,6 +47,18 @@ def failed_chain(api, queue, chain_id, error="no capacity", resource=""):
     api.settle(api.pull_one(queue), "fail", error=error, permanent=True)
 
 
+def task_step(name, queue, **fields):
+    return {"name": name, "task": {"queue": queue, **fields}}
+
+
+def spawn(api, queue, steps, waits_for="", **wait):
+    """The workflow that is due in this queue adds steps, and waits."""
+    running = api.pull_one(queue)
+    for start in range(0, len(steps), 500):
+        assert api.settle(running, "spawn", steps=steps[start : start + 500]) == "APPLIED"
+    assert api.settle(running, "spawn", wait={"description": waits_for, **wait}) == "APPLIED"
+
+
 def require_tokens(cluster, **patterns):
     """Each token is "<name>-secret", and administers the queues of its pattern."""
     cluster.extra = "".join(

@@ -1,5 +1,6 @@
 from shardq.v1.chain_service_pb2 import CHAIN_STATE_ABORTED, CHAIN_STATE_DONE
 from tests.router.console.scenes import HTML, failed_chain
+from tests.support.stubs import seconds
 
 
 def test_open_chains_are_listed_failed_first_then_newest_first(api, queue, visitor):
@@ -30,19 +31,21 @@ def test_the_card_shows_each_step_and_reruns_one(api, queue, visitor):
     assert not card.one("main").all("img")
     assert card.follow("boot").follow(HTML).address == card.address
 
-    card.press("Rerun")
+    card.press("Rerun the step", within=boot)
     for _ in "boot", "bill":
         api.settle(api.pull_one(queue))
 
-    assert "the chain is done" in card.press("Rerun").problem
+    assert "has changed" in card.press("Rerun the step", within=boot).problem
 
-    card.reload().press("Rerun the step", within=reserve)
+    card = card.reload()
+    card.press("Rerun the step", within=card.one(id="step-1"))
     again = api.pull_one(queue)
     api.settle(again)
     assert again.chain.step == "reserve"
     assert api.chain("Get", HTML, resource=queue).state == CHAIN_STATE_DONE
 
-    card.press("Rerun the step", within=reserve, later="rerun")
+    card = card.reload()
+    card.press("Rerun the step", within=card.one(id="step-1"), later="rerun")
     api.settle(api.pull_one(queue))
     assert api.pull_one(queue).chain.step == "boot"
 
@@ -52,3 +55,26 @@ def test_abort(api, queue, visitor):
     card = visitor.get("/chain", id=queue).press("Abort the chain")
     assert "Abort the chain" not in card.buttons()
     assert api.chain("Get", queue).state == CHAIN_STATE_ABORTED
+
+
+def test_a_page_from_before_an_abort_does_not_undo_it(api, queue, visitor):
+    failed_chain(api, queue, queue)
+    card = visitor.get("/chain", id=queue)
+    api.chain("Abort", queue)
+    assert "has changed" in card.press("Rerun the step", within=card.one(id="step-2")).problem
+    assert api.chain("Get", queue).state == CHAIN_STATE_ABORTED
+
+
+def test_chains_say_that_they_wait_for_an_aborted_steps_lease(api, queue, visitor):
+    for name in "first", "second":
+        api.chain("Start", name, resource=queue, steps=[{"name": "boot", "queue": queue}])
+    running = api.pull_one(queue, worker="host-7", lease=seconds(3600))
+    api.chain("Abort", "first", resource=queue)
+    first, second = (visitor.get("/chain", id=each, resource=queue) for each in ("first", "second"))
+    for card in first, second:
+        assert "aborted step boot is still leased to host-7" in card.one(id="waits").text
+    assert not first.buttons() and second.follow("first").address == first.address
+
+    api.settle(running)
+    assert not first.reload().all(id="waits") and not second.reload().all(id="waits")
+    assert first.reload().buttons() == ["Undo the abort and run"]

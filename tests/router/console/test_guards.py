@@ -5,7 +5,7 @@ import pytest
 from shardq_router.http.console.links import local
 from shardq_router.http.console.routes import PAGES
 
-SHOWN = [path for method, path in PAGES if method == "GET"]
+SHOWN = list(PAGES)
 
 
 def test_without_tokens_there_is_no_login_but_forms_are_still_checked(api, queue, visitor):
@@ -60,3 +60,10 @@ def test_the_manual_lists_every_page_and_its_addresses_work(api, queue, visitor,
     api.enqueue(queue)
     examples = re.findall(r"`(/\w+\?[^`]+)`", manual.replace("emails", queue))
     assert examples and all(visitor.get(address).status == 200 for address in examples)
+
+
+@pytest.mark.parametrize("path", ["/no/such/page", "/queue/pause"])
+def test_an_unknown_address_is_a_page_for_a_browser_and_json_for_a_program(visitor, path):
+    page = visitor.get(path, {"accept": "text/html,*/*"})
+    assert page.status == 404 and path in page.problem and page.follow("Queues").status == 200
+    assert visitor.get(path).headers["content-type"] == "application/json"

@@ -1,12 +1,13 @@
 import pytest
 
-from shardq_router.http.console.routes import PAGES
+from shardq_router.http.console.routes import ACTIONS, PAGES
 from tests.router.console.scenes import require_tokens
 from tests.router.console.visitor import Visitor
 from tests.support.cluster import Cluster
 from tests.support.waiting import eventually
 
-GUARDED = [(method, path) for method, path in PAGES if path not in ("/login", "/logout")]
+ROUTES = [*(("GET", path) for path in PAGES), *(("POST", path) for path in ACTIONS)]
+GUARDED = [(method, path) for method, path in ROUTES if path not in ("/login", "/logout")]
 TOKENS = {"ops": "*", "billing": "billing.*", "leaver": "*"}
 
 
@@ -60,7 +61,7 @@ def test_cookies_are_secure_behind_a_proxy_that_ends_tls(visitor):
 def test_a_session_and_its_forms_work_through_any_router(cluster, visitor):
     page = visitor.log_in("ops-secret").follow("mail")
     visitor.site = f"http://{cluster.routers[1].http}"
-    assert "The queue is resumed" in page.press("Pause").press("Resume").text
+    assert "The queue was resumed" in page.press("Pause").press("Resume").text
 
 
 def test_a_scoped_token_sees_and_changes_only_its_queues(visitor):
@@ -68,25 +69,36 @@ def test_a_scoped_token_sees_and_changes_only_its_queues(visitor):
     assert [row["Queue"] for row in home.rows()] == ["billing.invoices"]
     assert "private" in visitor.get("/task", queue="billing.invoices", key="k").text
 
-    target = "?name=mail&queue=mail&key=k&action=delete&part=payload"
-    fields = {"csrf": csrf_of(home), "lease": "1s", "when": "1h"}
+    target = "?name=mail&queue=mail&key=k&tenant=t&action=delete&part=payload"
+    fields = {"csrf": csrf_of(home), "lease": "1s", "when": "1h", "queue": "mail", "key": "k"}
     refused = [
         *(visitor.get(path + target) for path in ("/queue", "/tasks", "/task", "/task/download")),
-        *(visitor.get(path + target) for path in ("/dead", "/cluster")),
+        *(visitor.get(path + target) for path in ("/dead", "/cluster", "/steps")),
+        *(visitor.get(path + target) for path in ("/tenants", "/tenant", "/workers")),
         *(
             visitor.post(path + target, fields)
             for method, path in GUARDED
-            if method == "POST" and path.startswith(("/queue", "/task", "/operation/count"))
+            if method == "POST"
+            and path.startswith(("/queue", "/t", "/enqueue", "/operation/count"))
         ),
     ]
     for page in refused:
         assert page.status == 403 and "no right" in page.problem, page.address
 
 
+@pytest.mark.parametrize("section", ["Tasks", "Dead", "Workers"])
+def test_a_scoped_token_is_offered_its_queues_in_place_of_an_error(visitor, section):
+    choice = visitor.log_in("billing-secret").follow(section)
+    assert choice.status == 200 and not choice.all(id="problem") and "mail" not in choice.text
+    page = choice.follow("billing.invoices")
+    assert page.status == 200 and not page.all(id="choices")
+    assert "Cluster" not in page.one("nav").text
+
+
 def test_every_form_needs_this_sessions_csrf_token(cluster, visitor):
     visitor.log_in("ops-secret")
     strangers = csrf_of(Visitor(cluster.http).log_in("ops-secret"))
-    for path in [path for method, path in PAGES if method == "POST"]:
+    for path in ACTIONS:
         for fields in {}, {"csrf": strangers}, {"csrf": "\N{SNOWMAN}"}:
             page = visitor.post(f"{path}?name=mail", fields)
             assert page.status == 403 and "CSRF" in page.problem, path

@@ -3,10 +3,13 @@ import json
 import pytest
 
 from shardq.v1.admin_service_pb2 import Queue, QueueStats
-from shardq_router.http.console.queue_form import SETTINGS
 from shardq_router.http.console.rendering import templates
-from tests.router.console.scenes import kill
+from shardq_router.http.console.settings_form import QUEUE
+from tests.router.console.scenes import HTML, kill
 from tests.support.stubs import seconds
+from tests.support.waiting import eventually
+
+SETTINGS = QUEUE.settings
 
 
 def settings_of(api, queue):
@@ -17,11 +20,13 @@ def test_search_shows_the_counts_of_matching_queues(api, queue, visitor):
     kill(api, f"{queue}.a", 2, "no")
     api.fill(f"{queue}.a", 1200, "later", delay=seconds(3600))
     api.fill(f"{queue}.a", 4, "now")
-    api.pull_one(f"{queue}.a")
     api.configure(f"{queue}.b", paused=True)
     api.enqueue(f"other-{queue}")
 
-    page = visitor.get("/", prefix=f" {queue} ")
+    with api.subscribe(f"{queue}.a") as consumer:
+        consumer.take(1)
+        eventually(lambda: api.stats(f"{queue}.a").consumers)
+        page = visitor.get("/", prefix=f" {queue} ")
 
     busy, paused = page.rows()
     assert [busy[each] for each in ("Pending", "Due", "Leased", "Dead")] == ["1,203", "3", "1", "2"]
@@ -115,3 +120,52 @@ def test_a_bad_setting_is_explained_and_the_typing_kept(api, queue, visitor, nam
 def test_an_unknown_queue_is_not_found(queue, visitor):
     page = visitor.get("/queue", name=queue)
     assert page.status == 404 and queue in page.problem
+
+
+@pytest.mark.parametrize("name", [each.path for each in SETTINGS if each.zero])
+def test_a_zero_that_would_not_mean_zero_is_refused_beside_its_field(api, queue, visitor, name):
+    before = api.configure(queue, max_attempts=3)
+    page = visitor.get("/queue", name=queue).press("Save settings", **{name: "0"})
+    assert page.status == 400 and page.one("input", name=name)["aria-invalid"] == "true"
+    assert "off" in page.one(id="mistake").text
+    assert settings_of(api, queue) == before
+
+
+def test_a_limit_that_is_stored_as_zero_reads_off(api, queue, visitor):
+    api.configure(queue, max_leased=0, rate_limit=5)
+    page = visitor.get("/queue", name=queue).press("Save settings", rate_limit="off")
+    shown = [page.one("input", name=name)["value"] for name in ("max_leased", "rate_limit")]
+    assert shown == ["off", "off"] and settings_of(api, queue).rate_limit == 0
+
+
+def test_an_old_page_asks_before_it_replaces_another_change(api, queue, visitor):
+    api.configure(queue, max_attempts=3, per_tenant={"weight": 2})
+    page = visitor.get("/queue", name=queue)
+    api.configure(queue, max_attempts=7, per_tenant={"weight": 4})
+    refused = page.press("Save settings", max_attempts="5", **{"per_tenant.max_leased": "9"})
+    assert "has become 7" in refused.problem and settings_of(api, queue).max_attempts == 7
+
+    refused.press("Save settings")
+    saved = settings_of(api, queue)
+    assert (saved.max_attempts, saved.per_tenant.weight, saved.per_tenant.max_leased) == (5, 4, 9)
+
+
+def test_an_old_page_does_not_bring_back_a_deleted_queue(api, queue, visitor):
+    api.enqueue(queue)
+    page = visitor.get("/queue", name=queue)
+    api.operate("DeleteQueue", name=queue)
+    eventually(lambda: page.reload().status == 404)
+    assert page.press("Pause").status == page.reload().status == 404
+
+
+def test_due_tasks_without_a_consumer_are_a_warning_until_one_comes(api, queue, visitor):
+    api.fill(queue, 2)
+    for page in visitor.get("/queue", name=queue), visitor.get("/task", queue=queue, key="k0"):
+        assert f"Nothing consumes {queue}" in page.one(id="no-consumer").text
+    assert visitor.get("/", prefix=queue).rows()[0]["Blocked by"] == "no consumer"
+
+    with api.subscribe(queue, worker=HTML) as consumer:
+        consumer.take(1)
+        eventually(lambda: not visitor.get("/queue", name=queue).all(id="no-consumer"))
+        [row] = eventually(lambda: visitor.get("/workers", queue=queue).rows())
+    assert (row["Worker"], row["Tasks held"], row["Queues"]) == (HTML, "1", queue)

@@ -3,6 +3,7 @@ import time
 import pytest
 
 from shardq.v1.task_pb2 import TASK_STATE_CANCELLED
+from shardq_router.http.console import inputs
 from tests.router.console.scenes import HTML, kill
 from tests.support.stubs import seconds
 
@@ -14,13 +15,16 @@ def keys(page):
 def test_each_filter_narrows_the_list(api, queue, visitor):
     kill(api, queue, 1, "card declined", "dead")
     api.enqueue(queue, "grouped", group="g")
-    api.enqueue(queue, "tagged", headers={"tenant": "a=b"})
+    api.enqueue(queue, "tagged", tenant="acme", headers={"tenant": "a=b"})
     api.enqueue(queue, "far", due_time={"seconds": 4_102_444_800})
 
     for wanted, expected in [
         ({}, ["dead0", "far", "grouped", "tagged"]),
         ({"state": "dead"}, ["dead0"]),
         ({"key": "ta"}, ["tagged"]),
+        ({"key": " ta "}, ["tagged"]),
+        ({"key": '"ta "'}, []),
+        ({"tenant": "acme"}, ["tagged"]),
         ({"group": "g"}, ["grouped"]),
         ({"header": "tenant = a=b"}, ["tagged"]),
         ({"error": "declined"}, ["dead0"]),
@@ -65,7 +69,7 @@ def test_users_text_stays_text(api, queue, visitor):
     task = listing.follow(HTML)
     missing = visitor.get("/task", queue=queue, key=HTML[:20])
     assert task.one("h1").text == HTML
-    assert [each.text for each in task.all("pre")] == [HTML, HTML]
+    assert [each.text for each in task.all("pre")] == [HTML, HTML, HTML]
     assert HTML[:10] in missing.problem
     for page in listing, task, missing:
         assert not page.one("main").all("img") and not page.one("main").all("script")
@@ -103,14 +107,15 @@ def test_large_and_binary_data_is_cut_and_downloads_whole(api, queue, visitor):
 def test_move_takes_a_delay_or_a_time(api, queue, visitor):
     api.enqueue(queue, "k")
     page, start = visitor.get("/task", queue=queue, key="k"), int(time.time())
-    page.press("Move the task", when="2h")
+    page = page.press("Move the task", when="2h")
     assert start + 7200 <= api.get(queue, "k").due_time.seconds <= time.time() + 7200
 
     moved = page.press("Move the task", when="9999-12-31 23:59Z")
     assert api.get(queue, "k").due_time.ToJsonString() == "9999-12-31T23:59:00Z"
     assert "9999-12-31 23:59:00 UTC" in moved.text
 
-    refused = page.press("Move the task", when="soon")
+    assert "has changed" in page.press("Move the task", when="1h").problem
+    refused = moved.press("Move the task", when="soon")
     assert refused.status == 400 and "'soon'" in refused.problem
 
 
@@ -126,3 +131,36 @@ def test_cancel_says_what_happened(api, queue, visitor):
         "was cancelled" in visitor.get("/task", queue=queue, key="k").press("Cancel the task").text
     )
     assert api.get(queue, "k").state == TASK_STATE_CANCELLED
+
+
+@pytest.mark.parametrize("value", ["", " a", "a\n", "a b", '"a"', '""', '" a"', '"\\ud800"', '"'])
+def test_any_name_can_be_typed(value):
+    typed = inputs.as_typed(value)
+    assert inputs.name(f" {typed} ") == value and "\n" not in typed
+
+
+def test_an_old_page_does_not_revive_or_cancel_another_run(api, queue, visitor):
+    kill(api, queue, 1, "no")
+    page = visitor.get("/task", queue=queue, key="k0")
+    assert "do not retry" in page.text
+    page.press("Revive the task")
+    api.settle(api.pull_one(queue), "fail", permanent=True)
+    for label in "Revive the task", "Cancel the task":
+        assert "new run" in page.press(label).problem
+    assert api.stats(queue).dead == 1
+    assert "was cancelled" in page.press("Cancel the task", any_run="yes").text
+
+
+def test_a_task_is_enqueued_by_hand_once(api, queue, visitor):
+    form = visitor.get("/enqueue", queue=queue)
+    typed = {"payload": '{"a":\r\n1}', "tenant": "acme", "headers": "x=1\r\n\r\ny=2", "when": "1h"}
+    refused = form.press("Enqueue", **typed | {"payload": "{a: 1}"})
+    assert "looks like JSON" in refused.one(id="mistake").text
+    question = refused.press("Enqueue", payload=typed["payload"])
+    assert f"There is no queue {queue}" in question.problem
+
+    assert "was enqueued" in question.press("Enqueue anyway").text
+    assert "already has a task" in question.press("Enqueue anyway").problem
+    [task] = api.list_tasks(queue=queue, include_payloads=True)
+    assert (task.payload, task.tenant, task.headers) == (b'{"a":\n1}', "acme", {"x": "1", "y": "2"})
+    assert task.due_time.seconds > time.time() + 3000

@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 from http.cookiejar import CookieJar
 from urllib.error import HTTPError
 from urllib.parse import urlencode
-from urllib.request import HTTPCookieProcessor, ProxyHandler, Request, build_opener
+from urllib.request import HTTPCookieProcessor, HTTPSHandler, ProxyHandler, Request, build_opener
 
 VOID = {"meta", "link", "img", "input", "br"}
 
@@ -45,8 +45,18 @@ class Element:
         cells = [[cell.text for cell in row.all("td")] for row in self.all("tr")[1:]]
         return [dict(zip(headings, row, strict=False)) for row in cells]
 
+    def actions(self):
+        """Each button that posts, after its form."""
+        return [
+            (form, button)
+            for form in self.all("form")
+            for button in form.all("button")
+            if button.attributes.get("formmethod", form.attributes.get("method")) == "post"
+            and button.attributes.get("type") != "button"
+        ]
+
     def buttons(self):
-        return [form.one("button").text for form in self.all("form", method="post")]
+        return [button.text for _, button in self.actions()]
 
 
 class Parser(HTMLParser):
@@ -90,21 +100,29 @@ class Page(Element):
 
     def press(self, label, within=None, **typed):
         """Send the form that has this button."""
-        forms = (within or self).all("form", method="post")
-        [form] = [each for each in forms if each.one("button").text == label]
-        fields = {each["name"]: each.attributes.get("value", "") for each in form.all("input")}
+        [(form, button)] = [each for each in (within or self).actions() if each[1].text == label]
+        fields = {}
+        for each in [*form.all("input"), button]:
+            is_choice = each.attributes.get("type") in ("checkbox", "radio")
+            if "name" in each.attributes and (not is_choice or "checked" in each.attributes):
+                fields[each["name"]] = each.attributes.get("value", "")
         for select in form.all("select"):
             chosen = (select.all("option", selected=None) or select.all("option"))[0]
             fields[select["name"]] = chosen.attributes.get("value", chosen.text)
-        assert typed.keys() <= fields.keys()
-        return self.visitor.post(form["action"], fields | typed)
+        fields |= {each["name"]: each.raw_text[1:] for each in form.all("textarea")}
+        assert all(form.all(name=name) for name in typed)
+        return self.visitor.post(
+            button.attributes.get("formaction", form["action"]), fields | typed
+        )
 
 
 class Visitor:
-    def __init__(self, site):
+    def __init__(self, site, tls=None):
         self.site = site
         self.cookies = CookieJar()
-        self._opener = build_opener(ProxyHandler({}), HTTPCookieProcessor(self.cookies))
+        self._opener = build_opener(
+            ProxyHandler({}), HTTPSHandler(context=tls), HTTPCookieProcessor(self.cookies)
+        )
 
     def get(self, path, /, headers=None, **query):
         return self._send(f"{path}?{urlencode(query)}" if query else path, None, headers)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from grpc import StatusCode
@@ -17,7 +17,7 @@ from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.errors import ApiError, quoted
 from shardq_cluster.telemetry.reporter import Reporter
 from shardq_router.calls.api import Api
-from shardq_router.http.console.routes import console_routes
+from shardq_router.http.console.routes import console_routes, no_such_page
 from shardq_router.http.gateway import Gateway
 from shardq_router.http.guard import Guard
 from shardq_router.http.openapi import describe
@@ -59,7 +59,7 @@ def build_app(
         middleware=[Middleware(Guard, hosts=lambda: config.current.router.hosts)],
         exception_handlers={
             ApiError: _on_api_error,
-            HTTPException: _on_routing_error,
+            HTTPException: partial(_on_routing_error, api),
             ClientDisconnect: _on_disconnect,
         },
     )
@@ -69,7 +69,10 @@ async def _on_api_error(request: Request, error: Any) -> Response:
     return error_response(error)
 
 
-async def _on_routing_error(request: Request, error: Any) -> Response:
+async def _on_routing_error(api: Api, request: Request, error: Any) -> Response:
+    is_browser = "text/html" in request.headers.get("accept", "")
+    if is_browser and request.method == "GET" and not request.url.path.startswith("/v1/"):
+        return await no_such_page(api, request)
     code = StatusCode.NOT_FOUND if error.status_code == 404 else StatusCode.INVALID_ARGUMENT
     problem = f"{request.method} {quoted(request.scope['path'])}: {error.detail}"
     response = error_response(HttpError(error.status_code, code, problem))

@@ -1,42 +1,96 @@
 """Reading what people type into forms. Times are written as on the command line."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
-from shardq_cluster.errors import Invalid, quoted
+from shardq_cluster.errors import quoted
 from shardq_cluster.values.typed_times import parse_duration, parse_instant
+from shardq_router.http.console.refusals import BadField
 
 _INT32 = 2**31 - 1
 
 
 @contextmanager
-def _reading(label: str) -> Iterator[None]:
+def _reading(field: str) -> Iterator[None]:
     try:
         yield
     except ValueError as mistake:
-        raise Invalid(f"{label}: {mistake}") from None
+        raise BadField(field, f"{field}: {mistake}") from None
 
 
-def span(text: str, label: str) -> timedelta:
-    with _reading(label):
+def span(text: str, field: str) -> timedelta:
+    with _reading(field):
         return parse_duration(text)
 
 
-def instant(text: str, label: str, *, past: bool = False) -> datetime:
-    with _reading(label):
+def instant(text: str, field: str, *, past: bool = False) -> datetime:
+    with _reading(field):
         return parse_instant(text, datetime.now(UTC), past=past)
 
 
-def whole_number(text: str, label: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,10}", text.strip()) or int(text) > _INT32:
-        raise Invalid(f"{label} is {quoted(text)}; write a whole number from 0 to {_INT32}")
+def whole_number(text: str, field: str, most: int = _INT32) -> int:
+    if not re.fullmatch(r"[0-9]{1,19}", text.strip()) or int(text) > most:
+        raise BadField(field, f"{field} is {quoted(text)}; write a whole number from 0 to {most}")
     return int(text)
 
 
-def number(text: str, label: str) -> float:
+def number(text: str, field: str) -> float:
     try:
         return float(text)
     except ValueError:
-        raise Invalid(f"{label} is {quoted(text)}; write a number such as 10 or 0.5") from None
+        problem = f"{field} is {quoted(text)}; write a number such as 10 or 0.5"
+        raise BadField(field, problem) from None
+
+
+def choice(text: str, field: str, choices: tuple[str, ...]) -> str:
+    if text not in choices:
+        raise BadField(field, f"{field} is {quoted(text)}; must be one of {', '.join(choices)}")
+    return text
+
+
+def payload(text: str, field: str) -> bytes:
+    """As typed, but for the line ends that browsers add. What looks like JSON must be JSON."""
+    if text.lstrip().startswith(("{", "[")):
+        try:
+            json.loads(text)
+        except (ValueError, RecursionError) as mistake:
+            raise BadField(field, f"{field} looks like JSON, but is not: {mistake}") from None
+    return text.replace("\r\n", "\n").encode()
+
+
+def header(text: str, field: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise BadField(field, f"{field} is {quoted(text)}; write it as name=value")
+    return key.strip(), value.strip()
+
+
+def name(text: str) -> str:
+    """Spaces around it were pasted by accident, unless it is written as `as_typed` does."""
+    text = text.strip()
+    inner = _unquoted(text)
+    return inner if inner is not None and _needs_quotes(inner) else text
+
+
+def as_typed(value: str) -> str:
+    """As a JSON string, if a field or `name` would change it."""
+    return json.dumps(value, ensure_ascii=False) if _needs_quotes(value) else value
+
+
+def _needs_quotes(value: str) -> bool:
+    return not value or not value.isprintable() or name(value) != value
+
+
+def _unquoted(text: str) -> str | None:
+    if not text.startswith('"'):
+        return None
+    try:
+        inner: str = json.loads(text)
+        # An escape can spell half of a surrogate pair, which is no text.
+        inner.encode()
+    except ValueError:
+        return None
+    return inner

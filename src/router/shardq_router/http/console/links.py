@@ -8,7 +8,7 @@ import re
 from urllib.parse import urlencode
 
 from shardq.v1.chain_service_pb2 import Chain, TaskRef
-from shardq.v1.task_pb2 import ChainContext, Task
+from shardq.v1.task_pb2 import ChainContext, FlowStep, Parent, Task
 
 
 def link(path: str, /, **query: object) -> str:
@@ -16,7 +16,7 @@ def link(path: str, /, **query: object) -> str:
     return f"{path}{'&' if '?' in path else '?'}{given}" if given else path
 
 
-def task_link(task: Task | TaskRef, path: str = "/task") -> str:
+def task_link(task: Task | TaskRef | FlowStep | Parent, path: str = "/task") -> str:
     return link(path, queue=task.queue, key=task.key, group=task.group)
 
 

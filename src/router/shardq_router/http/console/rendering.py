@@ -2,9 +2,10 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from shardq_cluster.values.error_text import main_line
-from shardq_router.http.console import wording
+from shardq_cluster.values.error_text import cause, exception_lines, main_line
+from shardq_router.http.console import inputs, wording
 from shardq_router.http.console.links import chain_link, link, task_link
+from shardq_router.http.console.preconditions import as_seen
 
 HEADERS = {
     "content-security-policy": (
@@ -24,17 +25,25 @@ templates = Environment(
     lstrip_blocks=True,
 )
 templates.globals.update(
-    link=link, chain_link=chain_link, task_link=task_link, section="", problem=""
+    link=link, chain_link=chain_link, task_link=task_link, section="", refresh=2
 )
 templates.filters.update(
     as_text=wording.as_text,
+    as_seen=as_seen,
+    as_typed=inputs.as_typed,
+    cause=cause,
     count=wording.count,
     counted=wording.counted,
     enum_word=wording.enum_word,
     exact_span=wording.exact_span,
+    exception_lines=exception_lines,
+    innermost_frame=wording.innermost_frame,
     main_line=main_line,
     relative=wording.relative,
     rough_span=wording.rough_span,
+    share_done=wording.share_done,
+    short_span=wording.short_span,
+    state_word=wording.state_word,
     utc=wording.utc,
     visible=wording.visible,
 )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from functools import partial
 from importlib.resources import files
 from urllib.parse import parse_qsl
 
@@ -10,45 +11,78 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from shardq_cluster.errors import ApiError
+from shardq_cluster.errors import ApiError, NotFound, quoted
+from shardq_cluster.security.principal import Denied
 from shardq_router.calls.api import Api
 from shardq_router.http.console.links import link, local
-from shardq_router.http.console.pages import bulk, chains, cluster, login, queues, schedules, tasks
+from shardq_router.http.console.pages import (
+    bulk,
+    chains,
+    cluster,
+    dead,
+    enqueue,
+    login,
+    queues,
+    schedules,
+    search,
+    steps,
+    tasks,
+    tenants,
+    workers,
+)
+from shardq_router.http.console.refusals import Refusal
 from shardq_router.http.console.rendering import HEADERS
 from shardq_router.http.console.visit import Visit
 from shardq_router.http.statuses import HTTP_STATUS
 
-Page = Callable[[Visit], Awaitable[Response]]
+Handler = Callable[[Visit], Awaitable[Response]]
 
-PAGES: dict[tuple[str, str], Page] = {
-    ("GET", "/login"): login.show,
-    ("POST", "/login"): login.log_in,
-    ("POST", "/logout"): login.log_out,
-    ("GET", "/"): queues.show_all,
-    ("GET", "/queue"): queues.show,
-    ("POST", "/queue"): queues.save,
-    ("POST", "/queue/pause"): queues.pause,
-    ("POST", "/queue/resume"): queues.resume,
-    ("GET", "/tasks"): tasks.show_all,
-    ("GET", "/task"): tasks.show,
-    ("GET", "/task/download"): tasks.download,
-    ("POST", "/task/run"): tasks.run_now,
-    ("POST", "/task/move"): tasks.move,
-    ("POST", "/task/cancel"): tasks.cancel,
-    ("GET", "/dead"): bulk.show_dead,
-    ("GET", "/operations"): bulk.show_all,
-    ("GET", "/operation"): bulk.show,
-    ("POST", "/operation/count"): bulk.count,
-    ("POST", "/operation/confirm"): bulk.confirm,
-    ("POST", "/operation/stop"): bulk.stop,
-    ("GET", "/chains"): chains.show_all,
-    ("GET", "/chain"): chains.show,
-    ("POST", "/chain/rerun"): chains.rerun,
-    ("POST", "/chain/abort"): chains.abort,
-    ("GET", "/schedules"): schedules.show_all,
-    ("GET", "/cluster"): cluster.show,
+PAGES: dict[str, Handler] = {
+    "/login": login.show,
+    "/": queues.show_all,
+    "/queue": queues.show,
+    "/tenants": tenants.show_all,
+    "/tenant": tenants.show,
+    "/tasks": search.show,
+    "/task": tasks.show,
+    "/task/download": tasks.download,
+    "/steps": steps.show,
+    "/enqueue": enqueue.show,
+    "/dead": dead.show,
+    "/operations": bulk.show_all,
+    "/operation": bulk.show,
+    "/chains": chains.show_all,
+    "/chain": chains.show,
+    "/schedules": schedules.show_all,
+    "/workers": workers.show_all,
+    "/cluster": cluster.show,
 }
-_WITHOUT_LOGIN = {login.show, login.log_in, login.log_out}
+# Each with the page that is shown again, as it now stands, if the action is refused.
+ACTIONS: dict[str, tuple[Handler, str]] = {
+    "/login": (login.log_in, "/login"),
+    "/logout": (login.log_out, "/"),
+    "/queue": (queues.save, "/queue"),
+    "/queue/pause": (partial(queues.set_paused, paused=True), "/queue"),
+    "/queue/resume": (partial(queues.set_paused, paused=False), "/queue"),
+    "/tenant": (tenants.save, "/tenant"),
+    "/tenant/pause": (partial(tenants.set_paused, paused=True), "/tenant"),
+    "/tenant/resume": (partial(tenants.set_paused, paused=False), "/tenant"),
+    "/task/run": (tasks.run_now, "/task"),
+    "/task/move": (tasks.move, "/task"),
+    "/task/signal": (tasks.signal, "/task"),
+    "/task/cancel": (tasks.cancel, "/task"),
+    "/enqueue": (enqueue.send, "/enqueue"),
+    "/operation/count": (bulk.count, "/tasks"),
+    "/operation/recount": (bulk.count_again, "/operation"),
+    "/operation/confirm": (bulk.confirm, "/operation"),
+    "/operation/stop": (bulk.stop, "/operation"),
+    "/chain/rerun": (chains.rerun, "/chain"),
+    "/chain/abort": (chains.abort, "/chain"),
+    "/schedule/pause": (schedules.pause, "/schedules"),
+    "/schedule/resume": (schedules.resume, "/schedules"),
+    "/schedule/fire": (schedules.fire, "/schedules"),
+}
+_WITHOUT_LOGIN = ("/login", "/logout")
 
 _HEADINGS = {
     StatusCode.NOT_FOUND: "Not found",
@@ -59,9 +93,17 @@ _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xm
 
 
 def console_routes(api: Api) -> list[BaseRoute]:
-    pages = [_page_route(api, method, path, page) for (method, path), page in PAGES.items()]
     static = (files(__package__) / "static").iterdir()
-    return [*pages, *(_static_route(file.name, file.read_bytes()) for file in static)]
+    return [
+        *(Route(path, _endpoint(api, _show), methods=["GET"]) for path in PAGES),
+        *(Route(path, _endpoint(api, _act), methods=["POST"]) for path in ACTIONS),
+        *(_static_route(file.name, file.read_bytes()) for file in static),
+    ]
+
+
+async def no_such_page(api: Api, request: Request) -> Response:
+    """For a browser that asks for an address that no route has."""
+    return await _endpoint(api, _show)(request)
 
 
 def _static_route(name: str, content: bytes) -> Route:
@@ -71,40 +113,62 @@ def _static_route(name: str, content: bytes) -> Route:
     return Route(f"/static/{name}", endpoint)
 
 
-def _page_route(api: Api, method: str, path: str, page: Page) -> Route:
+def _endpoint(
+    api: Api, answer: Callable[[Visit, Request], Awaitable[Response]]
+) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         visit = Visit(api, request)
         try:
-            response = await _answer(visit, request, page)
-        except ApiError as error:
-            response = _explain(visit, request, error)
+            if visit.path not in _WITHOUT_LOGIN:
+                visit.principal = api.authenticate(visit.session.token)
+        except ApiError:
+            wanted = _referrer(request) if request.method == "POST" else local(visit.here())
+            response: Response = RedirectResponse(link("/login", next=wanted), 303)
+        else:
+            response = await answer(visit, request)
         visit.session.keep(response)
         response.headers.update(HEADERS)
         return response
 
-    return Route(path, endpoint, methods=[method])
+    return endpoint
 
 
-async def _answer(visit: Visit, request: Request, page: Page) -> Response:
-    if page not in _WITHOUT_LOGIN:
-        visit.principal = visit.api.authenticate(visit.session.token)
-    if request.method == "POST":
-        body = (await request.body()).decode(errors="replace")
-        visit.form = dict(parse_qsl(body, keep_blank_values=True))
-        if not visit.session.accepts(visit.form.get("csrf", "")):
-            raise ApiError(
-                StatusCode.PERMISSION_DENIED,
-                "the form's CSRF token is not this session's, so nothing was done; "
-                "load the page again, with cookies allowed",
-            )
-    return await page(visit)
+async def _show(visit: Visit, request: Request) -> Response:
+    try:
+        if visit.path not in PAGES:
+            raise NotFound(f"the console has no page {quoted(visit.path)}")
+        return await PAGES[visit.path](visit)
+    except ApiError as error:
+        heading = _HEADINGS.get(error.code, "This page cannot be shown")
+        return visit.render("problem", error, heading=heading, back=_referrer(request))
 
 
-def _explain(visit: Visit, request: Request, error: ApiError) -> Response:
-    back = local(re.sub(r"^https?://[^/]*", "", request.headers.get("referer", "")))
-    if error.code == StatusCode.UNAUTHENTICATED:
-        wanted = back if request.method == "POST" else visit.here()
-        return RedirectResponse(link("/login", next=wanted), 303)
-    heading = _HEADINGS.get(error.code, "That did not work")
-    status = HTTP_STATUS[error.code]
-    return visit.render("problem", status, heading=heading, problem=str(error), back=back)
+async def _act(visit: Visit, request: Request) -> Response:
+    action, page = ACTIONS[visit.path]
+    address = visit.here()
+    try:
+        visit.form = await _read_form(visit, request)
+        return await action(visit)
+    except ApiError as error:
+        visit.refusal, status = Refusal.of(error, address, visit.form), HTTP_STATUS[error.code]
+    if visit.principal is None:
+        page = "/login"
+    visit.path = page
+    response = await _show(visit, request)
+    if "location" not in response.headers:
+        response.status_code = status
+    return response
+
+
+async def _read_form(visit: Visit, request: Request) -> dict[str, str]:
+    body = (await request.body()).decode(errors="replace")
+    form = dict(parse_qsl(body, keep_blank_values=True))
+    if not visit.session.accepts(form.get("csrf", ""), any_login=visit.path in _WITHOUT_LOGIN):
+        raise Denied(
+            "the form's CSRF token is from another login, or cookies are blocked; try again"
+        )
+    return form
+
+
+def _referrer(request: Request) -> str:
+    return local(re.sub(r"^https?://[^/]*", "", request.headers.get("referer", "")))

@@ -27,11 +27,18 @@ class Session:
 
     @property
     def csrf(self) -> str:
-        """Keyed by the token, so that a site that can plant a cookie still cannot forge it."""
-        return hmac.new(self.token.encode(), self._nonce.encode(), "sha256").hexdigest()
+        """One half is this browser's. The other is keyed by the token, so that a site that can
+        plant a cookie still cannot forge it."""
+        halves = [
+            hmac.digest(key.encode(), self._nonce.encode(), "sha256") for key in ("", self.token)
+        ]
+        return ".".join(half.hex() for half in halves)
 
-    def accepts(self, csrf: str) -> bool:
-        return hmac.compare_digest(csrf.encode(), self.csrf.encode())
+    def accepts(self, csrf: str, *, any_login: bool) -> bool:
+        """`any_login` is for logging in and out, which another tab may have done meanwhile."""
+        halves = 1 if any_login else 2
+        sent, ours = (".".join(each.split(".", 1)[:halves]) for each in (csrf, self.csrf))
+        return hmac.compare_digest(sent.encode(), ours.encode())
 
     def keep(self, response: Response) -> None:
         if not self._sent_nonce:

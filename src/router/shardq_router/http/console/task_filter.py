@@ -1,53 +1,61 @@
-"""The task filter that an address holds."""
+"""The task filter that an address or a form holds."""
 
 from collections.abc import Mapping
 
 from shardq.v1.admin_service_pb2 import TaskFilter
 from shardq.v1.task_pb2 import TaskState
-from shardq_cluster.errors import Invalid, quoted
 from shardq_router.http.console import inputs, wording
 
 STATES = ("pending", "leased", "parked", "done", "dead", "cancelled")
-_PARAMETERS = ("queue", "state", "key", "group", "header", "error", "from", "before")
+_TEXTS = {
+    "queue": "queue",
+    "key": "key_prefix",
+    "group": "group",
+    "tenant": "tenant",
+    "error": "error_text",
+    "kind": "error_kind",
+}
+PARAMETERS = (*_TEXTS, "state", "header", "from", "before")
 
 
 def given(query: Mapping[str, str]) -> dict[str, str]:
-    return {name: query[name] for name in _PARAMETERS if query.get(name)}
+    return {name: typed for name in PARAMETERS if (typed := query.get(name, "").strip())}
 
 
 def read(query: Mapping[str, str]) -> TaskFilter:
-    state = query.get("state", "")
-    if state and state not in STATES:
-        raise Invalid(f"state is {quoted(state)}; must be one of {', '.join(STATES)}")
-    wanted = TaskFilter(
-        queue=query.get("queue", "").strip(),
-        state=TaskState.Value(f"TASK_STATE_{state.upper() or 'UNSPECIFIED'}"),
-        key_prefix=query.get("key", ""),
-        group=query.get("group") or None,
-        error_text=query.get("error", ""),
-    )
-    if header := query.get("header"):
-        name, equals, value = header.partition("=")
-        if not equals:
-            raise Invalid(f"header is {quoted(header)}; write it as name=value")
-        wanted.headers[name.strip()] = value.strip()
+    typed, wanted = given(query), TaskFilter()
+    for name in typed.keys() & _TEXTS.keys():
+        setattr(wanted, _TEXTS[name], inputs.name(typed[name]))
+    if "state" in typed:
+        state = inputs.choice(typed["state"], "state", STATES)
+        wanted.state = TaskState.Value(f"TASK_STATE_{state.upper()}")
+    if "header" in typed:
+        wanted.headers.update([inputs.header(typed["header"], "header")])
     for bound, time in [("from", wanted.start_time), ("before", wanted.end_time)]:
-        if query.get(bound):
-            time.FromDatetime(inputs.instant(query[bound], bound, past=True))
+        if bound in typed:
+            time.FromDatetime(inputs.instant(typed[bound], bound, past=True))
     return wanted
 
 
 def conditions(wanted: TaskFilter) -> list[tuple[str, str]]:
-    """The filter in words."""
-    times = [("from", wanted.start_time), ("before", wanted.end_time)]
-    found = [
-        ("queue", wanted.queue or "(every queue)"),
-        ("state", wording.enum_word(wanted, "state") if wanted.state else ""),
-        ("key", wanted.key),
-        ("key starts with", wanted.key_prefix),
-        ("group", wanted.group or ("(none)" if wanted.HasField("group") else "")),
-        *(("header", f"{name}={value}") for name, value in sorted(wanted.headers.items())),
-        ("error contains", wanted.error_text),
-        *((label, wording.utc(time)) for label, time in times if time.ByteSize()),
-    ]
-    return [(label, value) for label, value in found if value]
+    """The filter in words: every part of it, since people confirm what they read here."""
+    texts = {
+        "key": "key",
+        "key_prefix": "key starts with",
+        "group": "group",
+        "tenant": "tenant",
+        "error_text": "error contains",
+        "error_line": "error is",
+        "error_kind": "kind of error",
+    }
+    chosen = {field.name: value for field, value in wanted.ListFields()}
+    found = [("queue", wanted.queue or "(every queue)")]
+    found.append(("state", wording.enum_word(wanted, "state") if wanted.state else "(any)"))
+    for name, label in texts.items():
+        if name in chosen:
+            found.append((label, inputs.as_typed(chosen[name]) if chosen[name] else "(none)"))
+    found += [("header", f"{name}={value}") for name, value in sorted(wanted.headers.items())]
+    for name, label in [("start_time", "from"), ("end_time", "before")]:
+        if name in chosen:
+            found.append((label, wording.utc(chosen[name])))
+    return found

@@ -1,14 +1,18 @@
 """The API's values, put into words."""
 
+import json
+import re
 from datetime import UTC, datetime, timedelta
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from shardq.v1.task_pb2 import Task, TaskState
 from shardq_cluster.values import typed_times
 
 _SECOND = timedelta(seconds=1)
+_FRAME = re.compile(r'File "([^"\n]+)", line (\d+), in (\S+)')
 # Browsers drop or hide control characters, so show their pictures.
 _PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n"}
 
@@ -37,6 +41,30 @@ def enum_word(message: Message, field: str) -> str:
     value = enum.values_by_number.get(getattr(message, field))
     # A newer broker may know a value that this router does not.
     return value.name.removeprefix(prefix).replace("_", " ").lower() if value else "unknown"
+
+
+def state_word(state: TaskState.ValueType) -> str:
+    return enum_word(Task(state=state), "state")
+
+
+def innermost_frame(error: str) -> str:
+    """Where a Python traceback's last exception was raised, outside shardq's own code."""
+    frames = [frame for frame in _FRAME.findall(error) if "/shardq/" not in frame[0]]
+    return "{}:{} in {}".format(*frames[-1]) if frames else ""
+
+
+def share_done(progress: bytes) -> float | None:
+    """From 0 to 1, if a task's progress is such a number, or has `done` and `total`."""
+    try:
+        value = json.loads(progress)
+        share = value["done"] / value["total"] if isinstance(value, dict) else value
+    except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError):
+        return None
+    return share if isinstance(share, float) and 0 <= share <= 1 else None
+
+
+def short_span(micros: int) -> str:
+    return rough_span(timedelta(microseconds=micros))
 
 
 def exact_span(length: Duration) -> str:

@@ -1,17 +1,14 @@
-"""Dead tasks by error, and bulk operations.
+"""Bulk operations. A dry run counts the matches, and confirming it starts the real one."""
 
-Bulk work takes two steps: a dry run counts the matches, and confirming it starts the real one.
-"""
-
+from grpc import StatusCode
 from starlette.responses import Response
 
 from shardq.v1 import admin_service_pb2 as admin
-from shardq.v1.task_pb2 import TASK_STATE_DEAD
-from shardq_cluster.errors import ApiError, Invalid, NotNow, quoted
+from shardq_cluster.errors import ApiError, Invalid
 from shardq_router.http.console import inputs, task_filter, wording
 from shardq_router.http.console.links import link
+from shardq_router.http.console.refusals import BadField
 from shardq_router.http.console.visit import Visit
-from shardq_router.http.statuses import HTTP_STATUS
 
 _Start = admin.RetryTasksRequest | admin.CancelTasksRequest | admin.DeleteTasksRequest
 _REQUESTS: dict[str, type[_Start]] = {
@@ -21,43 +18,36 @@ _REQUESTS: dict[str, type[_Start]] = {
 }
 
 
-async def show_dead(visit: Visit) -> Response:
-    queue = visit.asked("queue").strip()
-    wanted = admin.TaskFilter(queue=queue, state=TASK_STATE_DEAD)
-    try:
-        summary = await visit.call(admin.SummarizeErrorsRequest(filter=wanted))
-    except ApiError as refusal:
-        # Keep the search, in which a token for some queues can name one of them.
-        return visit.render("dead", HTTP_STATUS[refusal.code], problem=str(refusal), queue=queue)
-    return visit.render("dead", summary=summary, queue=queue)
-
-
 async def count(visit: Visit) -> Response:
-    action, wanted = visit.asked("action"), task_filter.read(visit.query)
-    if action not in _REQUESTS:
-        raise Invalid(f"action is {quoted(action)}; must be one of {', '.join(_REQUESTS)}")
-    if action == "retry" and not wanted.state:
-        # The API's default, spelled out for the page that asks to confirm.
-        wanted.state = TASK_STATE_DEAD
-    started = await visit.call(_REQUESTS[action](filter=wanted, dry_run=True))
+    """The filter is in the address, or in the form as it stood on the screen."""
+    action = visit.asked("action")
+    visit.query = task_filter.given(visit.query | visit.form)
+    wanted = task_filter.read(visit.query)
+    if not wanted.ListFields():
+        raise Invalid("the filter is empty, and would match every task of every queue")
+    return await _start_counting(visit, action, wanted)
+
+
+async def count_again(visit: Visit) -> Response:
+    earlier = await _read(visit, visit.asked("id"))
+    return await _start_counting(visit, wording.enum_word(earlier, "kind"), earlier.filter)
+
+
+async def _start_counting(visit: Visit, action: str, wanted: admin.TaskFilter) -> Response:
+    request_type = _REQUESTS[inputs.choice(action, "action", tuple(_REQUESTS))]
+    started = await visit.call(request_type(filter=wanted, dry_run=True))
     return visit.go(link("/operation", id=started.operation.id))
 
 
 async def confirm(visit: Visit) -> Response:
-    trial = await _named(visit)
-    if not trial.dry_run:
-        raise NotNow("only a dry run can be confirmed")
-    rate = visit.form.get("rate", "").strip()
-    request = _REQUESTS[wording.enum_word(trial, "kind")](
-        filter=trial.filter,
-        all=True,
-        rate=inputs.number(rate, "the rate") if rate else 0,
-        # A second click, or a colleague's, finds the operation that the first one started.
-        request_id=f"confirm-{trial.id}",
-    )
-    started = await visit.call(request)
-    expected = trial.matched if trial.state == admin.OPERATION_STATE_DONE else None
-    return visit.go(link("/operation", id=started.operation.id, of=expected))
+    request = admin.ConfirmOperationRequest(id=visit.asked("id"))
+    if visit.typed("rate"):
+        request.rate = inputs.number(visit.typed("rate"), "rate")
+        if not request.rate:
+            raise BadField("rate", "rate must be above 0; leave it empty for no limit")
+    earlier = await _confirmation_of(visit, await _read(visit, request.id))
+    started = (await visit.call(request)).operation
+    return visit.go(link("/operation", id=started.id), "confirmed-before" if earlier else "")
 
 
 async def show_all(visit: Visit) -> Response:
@@ -67,10 +57,11 @@ async def show_all(visit: Visit) -> Response:
 
 
 async def show(visit: Visit) -> Response:
+    operation = await _read(visit, visit.asked("id"))
     return visit.render(
         "operation",
-        operation=await _named(visit),
-        expected=inputs.whole_number(visit.asked("of") or "0", "of"),
+        operation=operation,
+        confirmation=await _confirmation_of(visit, operation),
         conditions=task_filter.conditions,
     )
 
@@ -80,7 +71,17 @@ async def stop(visit: Visit) -> Response:
     return visit.go(link("/operation", id=stopped.operation.id))
 
 
-async def _named(visit: Visit) -> admin.Operation:
-    request = admin.GetOperationRequest(id=visit.asked("id"))
-    found: admin.GetOperationResponse = await visit.call(request)
+async def _confirmation_of(visit: Visit, operation: admin.Operation) -> admin.Operation | None:
+    if not operation.confirmation_id:
+        return None
+    try:
+        return await _read(visit, operation.confirmation_id)
+    except ApiError as error:
+        if error.code != StatusCode.NOT_FOUND:
+            raise
+        return None
+
+
+async def _read(visit: Visit, operation_id: str) -> admin.Operation:
+    found: admin.GetOperationResponse = await visit.call(admin.GetOperationRequest(id=operation_id))
     return found.operation

@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from shardq_cluster.errors import ApiError
+from shardq_cluster.security.principal import Denied
 from shardq_router.http.console.visit import Visit
 
 
@@ -15,7 +16,7 @@ async def log_in(visit: Visit) -> Response:
     try:
         visit.api.authenticate(token)
     except ApiError:
-        return visit.render("login", 403, problem="This cluster does not accept that token.")
+        raise Denied("this cluster does not accept that token") from None
     response = visit.go("/")
     visit.session.log_in(response, token)
     return response

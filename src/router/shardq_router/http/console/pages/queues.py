@@ -6,61 +6,57 @@ from starlette.responses import Response
 
 from shardq.v1.admin_service_pb2 import (
     GetQueueRequest,
+    GetQueueResponse,
     ListQueuesRequest,
     Queue,
     QueueStats,
     UpdateQueueRequest,
 )
-from shardq_cluster.errors import ApiError
-from shardq_router.http.console import queue_form
 from shardq_router.http.console.links import link
+from shardq_router.http.console.settings_form import QUEUE
 from shardq_router.http.console.visit import Visit
-from shardq_router.http.statuses import HTTP_STATUS
 
 
 async def show_all(visit: Visit) -> Response:
     request = ListQueuesRequest(
         prefix=visit.asked("prefix").strip(), page_token=visit.asked("page")
     )
-    return visit.render("queues", listing=await visit.call(request), sample=_sample)
+    listing = await visit.call(request)
+    for stats in listing.stats.values():
+        visit.lacks(stats.unreachable_shards)
+    return visit.render("queues", listing=listing, sample=_sample)
 
 
-async def show(visit: Visit, refusal: ApiError | None = None) -> Response:
-    found = await visit.call(GetQueueRequest(name=visit.asked("name")))
-    return visit.render(
-        "queue",
-        HTTP_STATUS[refusal.code] if refusal else 200,
-        queue=found.queue,
-        stats=found.stats,
-        sample=_sample,
-        groups=queue_form.GROUPS,
-        values=queue_form.values_of(found.queue) | visit.form,
-        problem=str(refusal or ""),
-    )
+async def choose_queue(visit: Visit, section: str) -> Response:
+    """In place of a page about all queues, for a token that has only some."""
+    return visit.render("choose", listing=await visit.call(ListQueuesRequest()), section=section)
+
+
+async def show(visit: Visit) -> Response:
+    found = await read_queue(visit, visit.asked("name"))
+    return visit.render("queue", queue=found.queue, stats=found.stats, sample=_sample, form=QUEUE)
 
 
 async def save(visit: Visit) -> Response:
-    try:
-        update = queue_form.changes(visit.asked("name"), visit.form)
-        if update:
-            await visit.call(update)
-    except ApiError as refusal:
-        return await show(visit, refusal)
-    return visit.go(visit.here(), "saved" if update else "unchanged")
+    stored = (await read_queue(visit, visit.asked("name"))).queue
+    wanted, mask = QUEUE.changes(visit.form, stored)
+    if mask.paths:
+        wanted.name = stored.name
+        await visit.call(UpdateQueueRequest(queue=wanted, update_mask=mask))
+    return visit.go(visit.here(), "saved" if mask.paths else "unchanged")
 
 
-async def pause(visit: Visit) -> Response:
-    return await _set_paused(visit, paused=True)
-
-
-async def resume(visit: Visit) -> Response:
-    return await _set_paused(visit, paused=False)
-
-
-async def _set_paused(visit: Visit, *, paused: bool) -> Response:
-    name = visit.asked("name")
+async def set_paused(visit: Visit, *, paused: bool) -> Response:
+    # An update would bring back a queue that has been deleted.
+    name = (await read_queue(visit, visit.asked("name"))).queue.name
     await visit.call(UpdateQueueRequest(queue=Queue(name=name, paused=paused)))
     return visit.go(link("/queue", name=name), "paused" if paused else "resumed")
+
+
+async def read_queue(visit: Visit, name: str) -> GetQueueResponse:
+    found: GetQueueResponse = await visit.call(GetQueueRequest(name=name))
+    visit.lacks(found.stats.unreachable_shards)
+    return found
 
 
 def _sample(stats: QueueStats) -> str:

@@ -1,19 +1,13 @@
 // Keyboard shortcuts. Everything they do can also be done with Tab and Enter.
 
+import { closeQuestion, openQuestion } from "./forms.js";
+
 let afterG = false;
 
 function step(by) {
   const rows = [...document.querySelectorAll("main [data-row]")];
   const here = rows.findIndex((row) => row.contains(document.activeElement));
-  rows[Math.max(0, here + by)]?.querySelector("a").focus();
-}
-
-function closeQuestions(except) {
-  for (const question of document.querySelectorAll(".ask[open]")) {
-    if (question.contains(except)) continue;
-    if (question.contains(document.activeElement)) question.querySelector("summary").focus();
-    question.open = false;
-  }
+  rows[Math.max(0, here + by)]?.querySelector("a")?.focus();
 }
 
 const SHORTCUTS = new Map([
@@ -23,15 +17,13 @@ const SHORTCUTS = new Map([
   ["?", () => document.getElementById("keys").togglePopover()],
 ]);
 
-addEventListener("click", (event) => closeQuestions(event.target));
-
 addEventListener("keydown", (event) => {
-  const typing = event.target.matches("input, select");
+  const typing = event.target.matches("input, select, textarea");
   if (event.key === "Escape") {
-    closeQuestions(null);
     if (typing) event.target.blur();
+    closeQuestion();
   }
-  if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (typing || openQuestion() || event.ctrlKey || event.metaKey || event.altKey) return;
   if (afterG) {
     [...document.querySelectorAll("nav [data-key]")].find((link) => link.dataset.key === event.key)?.click();
   } else if (SHORTCUTS.has(event.key)) {

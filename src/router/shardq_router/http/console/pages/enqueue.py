@@ -1,0 +1,56 @@
+"""Enqueueing a task by hand. The form always has a key, so sending it twice makes one task."""
+
+import secrets
+
+from starlette.responses import Response
+
+from shardq.limits import MAX_PRIORITY
+from shardq.v1.admin_service_pb2 import GetQueueRequest
+from shardq.v1.task_pb2 import NewTask
+from shardq.v1.task_service_pb2 import ENQUEUE_OUTCOME_DUPLICATE, EnqueueRequest, GetTaskRequest
+from shardq_cluster.errors import NotFound, quoted
+from shardq_router.http.console import inputs
+from shardq_router.http.console.links import link, task_link
+from shardq_router.http.console.refusals import BadField
+from shardq_router.http.console.visit import Visit
+from shardq_router.requests import validate
+
+_PRIORITIES = tuple(map(str, range(MAX_PRIORITY, -MAX_PRIORITY - 1, -1)))
+
+
+async def show(visit: Visit) -> Response:
+    return visit.render("enqueue", key=f"manual-{secrets.token_hex(6)}", priorities=_PRIORITIES)
+
+
+async def send(visit: Visit) -> Response:
+    task = _described(visit)
+    try:
+        await visit.call(GetQueueRequest(name=task.queue))
+    except NotFound:
+        visit.make_sure(f"There is no queue {task.queue}, so this would create it.", task.queue)
+    [result] = (await visit.call(EnqueueRequest(tasks=[task]))).results
+    if result.outcome == ENQUEUE_OUTCOME_DUPLICATE:
+        raise BadField("key", f"{task.queue} already has a task {quoted(task.key)}")
+    # It may be done and forgotten by now.
+    found = await visit.glance(GetTaskRequest(queue=task.queue, key=task.key, group=task.group))
+    address = task_link(found.task) if found else link("/queue", name=task.queue)
+    return visit.go(address, "enqueued")
+
+
+def _described(visit: Visit) -> NewTask:
+    lines = filter(str.strip, visit.typed("headers").splitlines())
+    task = NewTask(
+        queue=visit.typed("queue"),
+        key=inputs.name(visit.typed("key")),
+        group=inputs.name(visit.typed("group")),
+        tenant=inputs.name(visit.typed("tenant")),
+        payload=inputs.payload(visit.form.get("payload", ""), "payload"),
+        headers=dict(inputs.header(line, "headers") for line in lines),
+        priority=int(inputs.choice(visit.typed("priority") or "0", "priority", _PRIORITIES)),
+    )
+    validate.check_queue(task.queue)
+    if not task.key:
+        raise BadField("key", "key is required: it keeps a repeat from making a second task")
+    if visit.typed("when"):
+        task.due_time.FromDatetime(inputs.instant(visit.typed("when"), "when"))
+    return task

@@ -1,0 +1,16 @@
+"""The consumers that are connected."""
+
+from starlette.responses import Response
+
+from shardq.v1.admin_service_pb2 import GetQueueRequest, ListWorkersRequest
+from shardq_router.http.console.pages.queues import choose_queue
+from shardq_router.http.console.visit import Visit
+
+
+async def show_all(visit: Visit) -> Response:
+    queue = visit.asked("queue").strip()
+    if not (queue or visit.sees_every_queue):
+        return await choose_queue(visit, "Workers")
+    listing = await visit.call(ListWorkersRequest(queue=queue, page_token=visit.asked("page")))
+    found = await visit.glance(GetQueueRequest(name=queue)) if queue else None
+    return visit.render("workers", listing=listing, queue=queue, found=found)

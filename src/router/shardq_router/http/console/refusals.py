@@ -1,0 +1,65 @@
+"""Why an action was not carried out, in the form that its page shows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from grpc import StatusCode
+
+from shardq_cluster.errors import ApiError, Invalid, NotNow
+
+_IN_DOUBT = (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED)
+
+
+class BadField(Invalid):
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
+class Unsure(NotNow):
+    """The action is allowed, but may not be what was meant. It goes ahead if the form comes back
+    with `about` in its field `sure`, so an answer holds only for what was asked."""
+
+    def __init__(self, question: str, about: str) -> None:
+        super().__init__(question)
+        self.about = about
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Without an `action` nothing was refused."""
+
+    # The form's address.
+    action: str = ""
+    message: str = ""
+    typed: Mapping[str, str] = field(default_factory=dict)
+    # The field that is at fault, if one is.
+    culprit: str = ""
+    # Set for a question. See `Unsure`.
+    about: str = ""
+    # Mending the form may help, so it is shown open.
+    reopens: bool = False
+    in_doubt: bool = False
+
+    @staticmethod
+    def of(error: ApiError, action: str, typed: Mapping[str, str]) -> "Refusal":
+        return Refusal(
+            action=action,
+            message=str(error),
+            typed=typed,
+            culprit=_culprit(error, typed),
+            about=error.about if isinstance(error, Unsure) else "",
+            reopens=isinstance(error, Unsure) or error.code == StatusCode.INVALID_ARGUMENT,
+            in_doubt=error.code in _IN_DOUBT,
+        )
+
+
+def _culprit(error: ApiError, typed: Mapping[str, str]) -> str:
+    """The API's messages start with the path of the field that they are about."""
+    if isinstance(error, BadField):
+        return error.name
+    if error.code != StatusCode.INVALID_ARGUMENT:
+        return ""
+    path = str(error).removeprefix("tasks[0]: ").partition(" ")[0]
+    candidates = path, path.rpartition(".")[2], f"breaker.{path}"
+    return next((name for name in candidates if name in typed), "")

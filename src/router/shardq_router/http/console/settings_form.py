@@ -1,0 +1,165 @@
+"""A queue's settings, or a tenant's limits, as the fields of a form, and back."""
+
+from collections.abc import Callable, Mapping, MutableMapping
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.field_mask_pb2 import FieldMask
+from google.protobuf.message import Message
+
+from shardq.v1.admin_service_pb2 import Queue, TenantLimits
+from shardq_router.http.console import inputs, wording
+from shardq_router.http.console.refusals import BadField
+
+M = TypeVar("M", bound=Message)
+
+OFF = "off"
+# For each kind of field: how it is shown, and how it is read.
+_KINDS: dict[str, tuple[Callable[[Any], str], Callable[[str, str], object]]] = {
+    "span": (wording.exact_span, inputs.span),
+    "count": (str, inputs.whole_number),
+    "number": (lambda value: str(value).removesuffix(".0"), inputs.number),
+    "switch": (lambda value: "yes" if value else "no", lambda text, _: text == "yes"),
+    "list": (", ".join, lambda text, _: text.replace(",", " ").split()),
+}
+_INSTEAD_OF_ZERO = {
+    "off": f"0 would switch it off, not stop anything; write “{OFF}” for that, or else pause",
+    "default": "it must be above 0; empty all five fields to switch the breaker off",
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    path: str
+    label: str
+    kind: str
+    hint: str = ""
+    # What the API takes 0 for, if not for zero. The form then refuses a typed 0.
+    zero: Literal["", "off", "default"] = ""
+
+    @property
+    def field(self) -> str:
+        return self.path.partition(".")[0]
+
+    def shown(self, message: Message) -> str:
+        _, _, inner = self.path.partition(".")
+        holder, name = (getattr(message, self.field), inner) if inner else (message, self.path)
+        if name not in {field.name for field, _ in holder.ListFields()}:
+            return "no" if self.kind == "switch" else ""
+        value = getattr(holder, name)
+        is_zero = not (value.ToTimedelta() if isinstance(value, Duration) else value)
+        return OFF if is_zero and self.zero == "off" else _KINDS[self.kind][0](value)
+
+    def read(self, text: str) -> object:
+        read = _KINDS[self.kind][1]
+        if self.zero == "off" and text.lower() == OFF:
+            return read("0", self.path)
+        value = read(text, self.path)
+        if self.zero and not value:
+            raise BadField(self.path, f"{self.path}: {_INSTEAD_OF_ZERO[self.zero]}")
+        return value
+
+
+@dataclass(frozen=True)
+class SettingsForm(Generic[M]):
+    message_type: type[M]
+    groups: Mapping[str, list[Setting]]
+
+    @property
+    def settings(self) -> list[Setting]:
+        return [setting for group in self.groups.values() for setting in group]
+
+    def values_of(self, message: M) -> dict[str, str]:
+        return {each.path: each.shown(message) for each in self.settings}
+
+    def changes(self, form: MutableMapping[str, str], stored: M) -> tuple[M, FieldMask]:
+        """Only what was edited, so that an old page does not undo a colleague's change.
+
+        Beside each field the form has `was.<path>`, the value that it was shown with.
+        """
+        typed = {each: form.get(each.path, "").strip() for each in self.settings}
+        edited = [each for each, text in typed.items() if text != form.get(f"was.{each.path}", "")]
+        fields: dict[str, Any] = {}
+        for setting in edited:
+            if typed[setting]:
+                outer, _, inner = setting.path.rpartition(".")
+                holder = fields.setdefault(outer, {}) if outer else fields
+                holder[inner] = setting.read(typed[setting])
+        wanted = self.message_type(**fields)
+        for setting in edited:
+            _refuse_overwriting(setting, form, stored, wanted)
+        # A group that is wholly empty goes as a whole, which is what switches the breaker off.
+        filled = {each.field for each, text in typed.items() if text}
+        paths = {each.path if each.field in filled else each.field for each in edited}
+        return wanted, FieldMask(paths=sorted(paths))
+
+
+def _refuse_overwriting(
+    setting: Setting, form: MutableMapping[str, str], stored: Message, wanted: Message
+) -> None:
+    was, now = f"was.{setting.path}", setting.shown(stored)
+    if now not in (form.get(was, ""), setting.shown(wanted)):
+        # The form comes back with this, so saving it again goes through.
+        form[was] = now
+        raise BadField(
+            setting.path,
+            f"{setting.path} has become {now or 'empty'} since this page was loaded; "
+            "save again to replace that",
+        )
+
+
+def _limit(path: str, label: str, kind: str) -> Setting:
+    return Setting(path, label, kind, OFF, zero="off")
+
+
+def _tenant_limits(prefix: str) -> list[Setting]:
+    return [
+        Setting(f"{prefix}weight", "Weight", "number", "1"),
+        _limit(f"{prefix}rate_limit", "Rate limit, a second", "number"),
+        Setting(f"{prefix}burst", "Burst above the rate limit", "count", "0"),
+        _limit(f"{prefix}max_leased", "Max leased", "count"),
+    ]
+
+
+TENANT = SettingsForm(TenantLimits, {"": _tenant_limits("")})
+QUEUE = SettingsForm(
+    Queue,
+    {
+        "Attempts": [
+            Setting("max_attempts", "Max attempts (0: for ever)", "count"),
+            Setting("min_backoff", "Min backoff", "span"),
+            Setting("max_backoff", "Max backoff", "span"),
+            Setting("lease", "Lease", "span"),
+        ],
+        "Limits, over the whole cluster": [
+            _limit("rate_limit", "Rate limit, a second", "number"),
+            Setting("burst", "Burst above the rate limit", "count", "0"),
+            _limit("max_leased", "Max leased", "count"),
+            _limit("max_pending", "Max pending", "count"),
+            _limit("idle_expiry", "Delete the queue after no consumer for", "span"),
+        ],
+        "Limits of each tenant": [
+            *_tenant_limits("per_tenant."),
+            Setting("per_tenant.paused", "Paused", "switch"),
+        ],
+        "Breaker (off when all are empty)": [
+            Setting("breaker.failure_ratio", "Failure ratio, up to 1", "number", zero="default"),
+            Setting("breaker.min_attempts", "Min attempts", "count", zero="default"),
+            Setting("breaker.window", "Window", "span", zero="default"),
+            Setting("breaker.open_for", "Open for", "span", zero="default"),
+            Setting("breaker.ramp", "Ramp", "span", zero="default"),
+        ],
+        "Demotion": [
+            Setting("demote_after_attempts", "After attempts (0: off)", "count"),
+            _limit("demote_after_lateness", "After lateness", "span"),
+            Setting("demoted_share", "Demoted share, 0 to 1", "number"),
+        ],
+        "Finished tasks": [
+            Setting("retention", "Retention", "span"),
+            Setting("dead_retention", "Dead retention", "span", "until someone acts"),
+            Setting("hold_group_on_dead", "A dead task holds its group", "switch"),
+        ],
+        "Topics": [Setting("topics", "Patterns, with commas between", "list", "none")],
+    },
+)
