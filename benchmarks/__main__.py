@@ -6,12 +6,14 @@ import sys
 
 from benchmarks import features, scale, tenants
 from benchmarks.history import history
+from benchmarks.protections import protections
 from benchmarks.race import race
 from benchmarks.sdk_cost import sdk_cost
 from benchmarks.stage import Stage
 
 SCENARIOS = [
     race,
+    protections,
     sdk_cost,
     scale.backlog,
     scale.spike,

@@ -24,6 +24,7 @@ class Entry:
     # For the CPU account: process ids by role.
     servers: dict = field(default_factory=dict)
     queue: str = "bench"
+    env: dict = field(default_factory=dict)
 
 
 def shardq_entry(stage, cluster, module="with_stubs", queue="bench"):
@@ -47,7 +48,7 @@ class Role:
             stdout=subprocess.PIPE,
             text=True,
             cwd=ROOT,
-            env={**os.environ, **env, "C_FORCE_ROOT": "1", "PYTHONWARNINGS": "ignore"},
+            env={**os.environ, **env, **entry.env, "C_FORCE_ROOT": "1", "PYTHONWARNINGS": "ignore"},
         )
         self.said = {}
         self._listener = threading.Thread(target=self._listen)

@@ -10,16 +10,15 @@ from benchmarks.contestants.protocol import (
     HANDLERS,
     QUEUE,
     TARGET,
+    Contestant,
     main,
     random_key,
     trace_header,
 )
-from benchmarks.contestants.with_stubs import WithStubs
 
 
-class WithSdk(WithStubs):
+class WithSdk(Contestant):
     async def connect(self):
-        await super().connect()
         self.client = shardq.AsyncClient(TARGET)
         self.blocking_client = shardq.Client(TARGET)
 
@@ -35,6 +34,10 @@ class WithSdk(WithStubs):
 
     async def enqueue_traced(self, body):
         self.blocking_client.enqueue(QUEUE, body, headers=trace_header())
+
+    async def is_empty(self):
+        stats = (await self.client.get_queue(QUEUE)).stats
+        return not stats.leased and not stats.due
 
     def serve(self, tally):
         self._run_worker(tally, concurrency=HANDLERS)
