@@ -93,7 +93,7 @@ def test_with_something_on_every_page(make_cluster, look_at, scene):
     open_shop(cluster.api)
     pages = EVERYDAY | count_of(cluster, queue="webhooks")
     seen = {path.partition("?")[0] for path in pages.values()}
-    assert seen >= PAGES.keys() - {"/login", "/task/download"}
+    assert seen >= PAGES.keys() - {"/history", "/login", "/task/download"}
     if scene == "outage":
         cluster.brokers["b"].kill()
         eventually(lambda: not cluster.api.shard("b").serving)

@@ -10,6 +10,7 @@ from tests.support.waiting import eventually
 def test_rates_and_charts_follow_the_traffic(api, queue, page):
     api.enqueue(queue, "first")
     page.goto(f"/?prefix={queue}")
+    page.get_by_role("link", name="Minutes").click()
     rate = page.locator("[data-rate=enqueued]")
     expect(rate).to_have_text("0")
 

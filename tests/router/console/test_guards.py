@@ -5,7 +5,8 @@ import pytest
 from shardq_router.http.console.links import local
 from shardq_router.http.console.routes import PAGES
 
-SHOWN = list(PAGES)
+# The charts fetch this one as JSON.
+SHOWN = [path for path in PAGES if path != "/history"]
 
 
 def test_without_tokens_there_is_no_login_but_forms_are_still_checked(api, queue, visitor):

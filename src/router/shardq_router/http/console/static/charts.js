@@ -1,16 +1,19 @@
-// Rates and charts. Routers keep no history, so the tab does: every refresh brings each queue's
-// counts and running totals, and a rate is the difference between two of them.
+// Draws the charts, and the rates and sparklines in the list of queues.
 
-const KEPT_MS = 5 * 60_000;
-const SHORTEST_SPAN_MS = 60_000;
-const GAP_MS = 30_000;
+import { MINUTE_MS, historyProblem, joinedSeries, loadHistory, unknownStretches } from "./history.js";
+import { GAP_MS, KEPT_MS, addSample, liveSeries } from "./samples.js";
+
+const SPANS_MS = { live: KEPT_MS, hour: 60 * MINUTE_MS, day: 24 * 60 * MINUTE_MS };
+const SHORTEST_SPAN_MS = MINUTE_MS;
 // So that one task more or less does not look like a surge.
 const LOWEST_SPARK_TOP = 20;
-const STORE = "shardq-samples";
+// Room for the scale's labels.
+const LEFT = 34;
+const STORE = "shardq-range";
 
-// Oldest first: {at, address, queues: {name: {missing, levels, totals}}}.
-let samples = JSON.parse(sessionStorage.getItem(STORE) ?? "[]");
-addEventListener("pagehide", () => sessionStorage.setItem(STORE, JSON.stringify(samples)));
+let range = Object.hasOwn(SPANS_MS, sessionStorage.getItem(STORE)) ? sessionStorage.getItem(STORE) : "hour";
+// Where the pointer is along a chart, from 0 to 1. Null while it is elsewhere.
+let pointed = null;
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 const UNITS = [[86400, "d"], [3600, "h"], [60, "m"], [1, "s"]];
@@ -20,34 +23,6 @@ function label(value, measure) {
   if (measure !== "age") return compact.format(value >= 10 ? Math.round(value) : value);
   const [size, unit] = UNITS.find(([size]) => value >= size) ?? UNITS.at(-1);
   return compact.format(value / size) + unit;
-}
-
-function entry(sample, queue) {
-  if (!sample) return null;
-  if (Object.hasOwn(sample.queues, queue)) return sample.queues[queue];
-  // Absent from this same page, it did not exist yet. Another page says nothing about it.
-  return sample.address === location.href ? { levels: { pending: 0, due: 0, leased: 0, age: 0 } } : null;
-}
-
-// Null where it cannot be known: totals fall when a broker restarts or a shard is out of reach.
-function reading(index, queue, measure) {
-  const [before, now] = [entry(samples[index - 1], queue), entry(samples[index], queue)];
-  if (!now) return null;
-  if (measure in now.levels) return now.levels[measure];
-  if (!before) return null;
-  if (!before.totals || !now.totals) return 0;
-  if (before.missing !== now.missing) return null;
-  const elapsed = samples[index].at - samples[index - 1].at;
-  const gained = now.totals[measure] - before.totals[measure];
-  return gained < 0 || elapsed > GAP_MS ? null : (gained * 1000) / elapsed;
-}
-
-function series(queues, measure) {
-  return samples.map(({ at }, index) => {
-    const values = queues.map((queue) => reading(index, queue, measure));
-    if (values.includes(null)) return { at, value: null };
-    return { at, value: measure === "age" ? Math.max(...values) : values.reduce((a, b) => a + b, 0) };
-  });
 }
 
 function add(svg, tag, attributes, text = "") {
@@ -60,7 +35,9 @@ function add(svg, tag, attributes, text = "") {
 function plot(svg, points, colour, x, y) {
   const runs = [[]];
   points.forEach((point, index) => {
-    if (point.value === null || point.at - points[index - 1]?.at > GAP_MS) runs.push([]);
+    const before = points[index - 1];
+    const longest = point.live && before?.live ? GAP_MS : MINUTE_MS + GAP_MS;
+    if (point.value === null || point.at - before?.at > longest) runs.push([]);
     if (point.value !== null) runs.at(-1).push(point);
   });
   for (const run of runs.filter((each) => each.length)) {
@@ -77,68 +54,123 @@ function ceiling(points, measure) {
   return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= most);
 }
 
-function timeScale(left, right) {
-  const end = samples.at(-1).at;
-  const span = Math.max(SHORTEST_SPAN_MS, end - samples[0].at);
-  return [(at) => right - ((end - at) / span) * (right - left), span];
+// The live samples fill the width, however few they are.
+function liveWindow(queue) {
+  const points = liveSeries([queue], "due");
+  const end = points.at(-1).at;
+  return { end, span: Math.max(SHORTEST_SPAN_MS, end - points[0].at) };
 }
 
-function drawChart(figure, queues) {
+const timeScale = ({ end, span }, left, right) => (at) => Math.max(left, right - ((end - at) / span) * (right - left));
+
+// The point that a key shows: the latest, or the one under the pointer.
+function pointAt(points, at) {
+  if (at === null) return points.at(-1);
+  const distance = (point) => Math.abs(point.at - at);
+  const nearest = points.reduce((a, b) => (distance(b) < distance(a) ? b : a), points[0]);
+  return nearest && distance(nearest) <= MINUTE_MS ? nearest : null;
+}
+
+function drawChart(figure, queues, shown, unknown) {
   const svg = figure.querySelector("svg");
   const { width, height } = svg.getBoundingClientRect();
   const keys = [...figure.querySelectorAll("[data-measure]")];
-  const lines = keys.map((key) => series(queues, key.dataset.measure));
+  const series = range === "live" ? liveSeries : joinedSeries;
+  const lines = keys.map((key) => series(queues, key.dataset.measure).filter(({ at }) => at >= shown.end - shown.span));
   const { measure } = keys[0].dataset;
   const top = ceiling(lines.flat(), measure);
-  const left = 34;
-  const [x, span] = timeScale(left, width);
+  const x = timeScale(shown, LEFT, width);
   const y = (value) => 5 + (1 - value / top) * (height - 22);
   svg.replaceChildren();
-  for (const value of [0, top / 2, top]) {
-    add(svg, "path", { class: "rule", d: `M${left},${y(value)}H${width}` });
-    add(svg, "text", { x: left - 6, y: y(value) + 3.5, "text-anchor": "end" }, label(value, measure));
+  for (const [from, to] of unknown) {
+    const box = { x: x(from), y: y(top), width: Math.max(1, x(to) - x(from)), height: y(0) - y(top) };
+    add(svg, "rect", { class: "unknown muted", fill: "currentColor", opacity: 0.2, ...box });
   }
-  add(svg, "text", { x: left, y: height - 2 }, `${label(span / 1000, "age")} ago`);
-  add(svg, "text", { x: width, y: height - 2, "text-anchor": "end" }, "now");
+  for (const value of [0, top / 2, top]) {
+    add(svg, "path", { class: "rule", d: `M${LEFT},${y(value)}H${width}` });
+    add(svg, "text", { x: LEFT - 6, y: y(value) + 3.5, "text-anchor": "end" }, label(value, measure));
+  }
+  const pointedAt = pointed === null ? null : shown.end - (1 - pointed) * shown.span;
+  const caption = (at, anchor, text) => add(svg, "text", { x: x(at), y: height - 2, "text-anchor": anchor }, text);
+  if (pointedAt === null) {
+    caption(shown.end - shown.span, "start", `${label(shown.span / 1000, "age")} ago`);
+    caption(shown.end - shown.span / 2, "middle", `${label(shown.span / 2000, "age")} ago`);
+    caption(shown.end, "end", "now");
+  } else {
+    const time = new Date(pointedAt).toISOString().slice(11, range === "live" ? 19 : 16);
+    caption(pointedAt, pointed < 0.5 ? "start" : "end", `${time} UTC`);
+    add(svg, "path", { class: "muted", stroke: "currentColor", d: `M${x(pointedAt)},${y(top)}V${y(0)}` });
+  }
   keys.forEach((key, index) => {
     plot(svg, lines[index], key.dataset.colour, x, y);
-    key.querySelector("b").textContent = label(lines[index].at(-1).value, key.dataset.measure);
+    const { value = null, partial } = pointAt(lines[index], pointedAt) ?? {};
+    key.querySelector("b").textContent = (partial && value !== null ? "≥ " : "") + label(value, key.dataset.measure);
   });
 }
 
 function drawRow(row, queue) {
   for (const cell of row.querySelectorAll("[data-rate]")) {
-    const value = reading(samples.length - 1, queue, cell.dataset.rate);
+    const { value } = liveSeries([queue], cell.dataset.rate).at(-1);
     cell.textContent = label(value);
     cell.classList.toggle("muted", !value);
   }
   for (const svg of row.querySelectorAll(".spark")) {
     const { width, height } = svg.viewBox.baseVal;
-    const points = series([queue], "due");
+    const points = liveSeries([queue], "due");
     const top = Math.max(LOWEST_SPARK_TOP, ceiling(points));
     svg.replaceChildren();
     if (!points.some(({ value }) => value)) continue;
-    plot(svg, points, "blue", timeScale(0, width)[0], (value) => (1 - value / top) * height);
+    plot(svg, points, "blue", timeScale(liveWindow(queue), 0, width), (value) => (1 - value / top) * height);
   }
 }
 
-function draw() {
-  const rows = [...document.querySelectorAll("[data-sample]")];
-  if (!rows.length || !samples.length) return;
-  for (const row of rows) drawRow(row, row.dataset.queue);
-  const queues = rows.map((row) => row.dataset.queue);
-  for (const figure of document.querySelectorAll(".chart")) drawChart(figure, queues);
+const sampledRows = (page = document) => [...page.querySelectorAll("[data-sample]")];
+const shownQueues = () => sampledRows().map((row) => row.dataset.queue);
+
+function drawCharts() {
+  const charts = document.getElementById("charts");
+  const queues = shownQueues();
+  if (!charts || !queues.length) return;
+  const live = liveWindow(queues[0]);
+  const shown = range === "live" ? live : { end: live.end, span: SPANS_MS[range] };
+  const unknown = unknownStretches(queues, range !== "live").filter(([, to]) => to > shown.end - shown.span);
+  for (const figure of charts.querySelectorAll(".chart")) drawChart(figure, queues, shown, unknown);
+  for (const tab of charts.querySelectorAll("[data-range]")) {
+    if (tab.dataset.range === range) tab.setAttribute("aria-current", "true");
+    else tab.removeAttribute("aria-current");
+  }
+  const problem = range !== "live" && historyProblem();
+  const grey = unknown.length ? "Grey is unknown, as while a shard was down." : "";
+  document.getElementById("charts-note").textContent = problem ? `History cannot be read: ${problem}.` : grey;
+}
+
+async function drawWithHistory() {
+  drawCharts();
+  const wanted = range !== "live" && document.getElementById("charts");
+  if (wanted && (await loadHistory(shownQueues(), SPANS_MS[range]))) drawCharts();
 }
 
 export function record(page) {
-  const rows = [...page.querySelectorAll("[data-sample]")];
+  const rows = sampledRows(page);
   if (!rows.length) return;
-  const at = Date.now();
-  const queues = Object.fromEntries(rows.map(({ dataset }) => [dataset.queue, JSON.parse(dataset.sample)]));
-  // Two samples close together would make a wild rate.
-  samples = samples.filter((each) => each.at > at - KEPT_MS && each.at < at - 1000);
-  samples.push({ at, address: location.href, queues });
-  draw();
+  addSample(rows);
+  for (const row of sampledRows()) drawRow(row, row.dataset.queue);
+  drawWithHistory();
 }
 
-addEventListener("resize", draw);
+function followPointer(event) {
+  const box = event.target.closest?.(".chart svg")?.getBoundingClientRect();
+  const before = pointed;
+  pointed = box ? Math.min(Math.max((event.clientX - box.left - LEFT) / (box.width - LEFT), 0), 1) : null;
+  if (pointed !== before) drawCharts();
+}
+
+document.addEventListener("click", (event) => {
+  const tab = event.target.closest?.("[data-range]");
+  if (!tab) return;
+  event.preventDefault();
+  sessionStorage.setItem(STORE, (range = tab.dataset.range));
+  drawWithHistory();
+});
+for (const event of ["pointermove", "pointerdown"]) document.addEventListener(event, followPointer);
+addEventListener("resize", drawCharts);

@@ -1,0 +1,80 @@
+// The cluster's history of the queues on the page, by the minute, joined with the live samples.
+
+import { GAP_MS, liveSeries } from "./samples.js";
+
+export const MINUTE_MS = 60_000;
+const ASK_EVERY_MS = 20_000;
+const PATIENCE_MS = 15_000;
+// The latest minutes are asked for again, since they may have become known.
+const OVERLAP_MINUTES = 3;
+
+// `minutes` has each minute's figures, or null if it is unknown, by its end on the router's clock.
+// `offset` turns that clock into the browser's.
+let held = { subject: "", minutes: new Map() };
+
+export const historyProblem = () => held.problem ?? "";
+
+// Resolves to whether anything may have changed.
+export async function loadHistory(queues, spanMs) {
+  const subject = `${spanMs} ${queues}`;
+  if (held.subject !== subject) held = { subject, minutes: new Map() };
+  const mine = held;
+  const now = Date.now();
+  if (now - mine.askedAt < ASK_EVERY_MS) return false;
+  mine.askedAt = now;
+  const lacking = mine.loadedAt ? now - mine.loadedAt + OVERLAP_MINUTES * MINUTE_MS : spanMs;
+  const minutes = Math.ceil(Math.min(lacking, spanMs) / MINUTE_MS);
+  try {
+    const query = new URLSearchParams({ queues, minutes });
+    const response = await fetch(`/history?${query}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const answer = await response.json();
+    mine.problem = answer.problem;
+    if (answer.problem) return true;
+    [mine.loadedAt, mine.offset] = [now, Date.now() - answer.now];
+    for (const [end, figures] of answer.minutes) mine.minutes.set(end, figures);
+    for (const end of mine.minutes.keys()) if (end < answer.now - spanMs) mine.minutes.delete(end);
+  } catch {
+    mine.problem = "the router does not answer";
+  }
+  return true;
+}
+
+const pastMinutes = () => [...held.minutes].map(([end, figures]) => ({ at: end + held.offset, figures }));
+const minuteOf = (at) => Math.ceil((at - held.offset) / MINUTE_MS) * MINUTE_MS;
+
+// Live samples fill in the minutes that history lacks, the present one among them.
+export function joinedSeries(queues, measure) {
+  const live = liveSeries(queues, measure);
+  const watched = new Set(live.map(({ at }) => minuteOf(at)));
+  const past = pastMinutes()
+    .filter(({ at, figures }) => figures || !watched.has(at - held.offset))
+    .flatMap(({ at, figures }) => {
+      const point = { at, value: figures?.[measure] ?? null, partial: measure === "due" && figures?.dueIsLowerBound };
+      // After an unknown minute the line starts where the grey ends.
+      const resumes = figures && held.minutes.get(at - held.offset - MINUTE_MS) === null;
+      return resumes ? [{ ...point, at: at - MINUTE_MS + 1 }, point] : [point];
+    });
+  const filling = live.filter(({ at, value }, index) => !held.minutes.get(minuteOf(at)) && (index || value !== null));
+  return [...past, ...filling].sort((a, b) => a.at - b.at);
+}
+
+// The stretches [from, to] for which some shard's figures are lacking, oldest first.
+export function unknownStretches(queues, withPast) {
+  const live = liveSeries(queues, "pending");
+  const watchedFrom = live.find(({ value }) => value !== null)?.at ?? Infinity;
+  const past = withPast ? pastMinutes().filter(({ at, figures }) => !figures && at - MINUTE_MS < watchedFrom) : [];
+  const stretches = [
+    ...past.map(({ at }) => [at - MINUTE_MS, Math.min(at, watchedFrom)]),
+    ...live.flatMap(({ at, partial }, index) => {
+      const since = live[index - 1]?.at ?? at;
+      const unwatched = at - since > GAP_MS && !(withPast && held.minutes.get(minuteOf(since + 1)));
+      return partial || unwatched ? [[since, at]] : [];
+    }),
+  ].sort((a, b) => a[0] - b[0]);
+  const joined = [];
+  for (const [from, to] of stretches) {
+    if (joined.at(-1)?.[1] >= from) joined.at(-1)[1] = Math.max(joined.at(-1)[1], to);
+    else joined.push([from, to]);
+  }
+  return joined;
+}

@@ -1,0 +1,48 @@
+// The last minutes, as this tab saw them. Every refresh brings each queue's counts and running
+// totals, and a rate is the difference between two of them.
+
+export const KEPT_MS = 5 * 60_000;
+export const GAP_MS = 30_000;
+const STORE = "shardq-samples";
+
+// Oldest first: {at, address, queues: {name: {missing, levels, totals}}}.
+let samples = JSON.parse(sessionStorage.getItem(STORE) ?? "[]");
+addEventListener("pagehide", () => sessionStorage.setItem(STORE, JSON.stringify(samples)));
+
+function entry(sample, queue) {
+  if (!sample) return null;
+  if (Object.hasOwn(sample.queues, queue)) return sample.queues[queue];
+  // Absent from this same page, it did not exist yet. Another page says nothing about it.
+  return sample.address === location.href ? { levels: { pending: 0, due: 0, leased: 0, age: 0 } } : null;
+}
+
+// Null where it cannot be known: totals fall when a broker restarts or a shard is out of reach.
+function reading(index, queue, measure) {
+  const [before, now] = [entry(samples[index - 1], queue), entry(samples[index], queue)];
+  if (!now) return null;
+  if (measure in now.levels) return now.levels[measure];
+  if (!before) return null;
+  if (!before.totals || !now.totals) return 0;
+  if (before.missing !== now.missing) return null;
+  const elapsed = samples[index].at - samples[index - 1].at;
+  const gained = now.totals[measure] - before.totals[measure];
+  return gained < 0 || elapsed > GAP_MS ? null : (gained * 1000) / elapsed;
+}
+
+// Points, oldest first. One that is `partial` lacks a shard, so its value is a lower bound.
+export function liveSeries(queues, measure) {
+  return samples.map((sample, index) => {
+    const values = queues.map((queue) => reading(index, queue, measure));
+    const total = measure === "age" ? Math.max(...values) : values.reduce((a, b) => a + b, 0);
+    const partial = Object.values(sample.queues).some(({ missing }) => missing);
+    return { at: sample.at, value: values.includes(null) ? null : total, partial, live: true };
+  });
+}
+
+export function addSample(rows) {
+  const at = Date.now();
+  const queues = Object.fromEntries(rows.map(({ dataset }) => [dataset.queue, JSON.parse(dataset.sample)]));
+  // Two samples close together would make a wild rate.
+  samples = samples.filter((each) => each.at > at - KEPT_MS && each.at < at - 1000);
+  samples.push({ at, address: location.href, queues });
+}
