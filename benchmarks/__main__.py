@@ -5,6 +5,7 @@ import inspect
 import sys
 
 from benchmarks import features, scale, tenants
+from benchmarks.celery_brokers import celery
 from benchmarks.history import history
 from benchmarks.protections import protections
 from benchmarks.race import race
@@ -15,6 +16,7 @@ SCENARIOS = [
     race,
     protections,
     sdk_cost,
+    celery,
     scale.backlog,
     scale.spike,
     scale.steady,

@@ -3,6 +3,7 @@
 import pytest
 
 from shardq.v1 import task_pb2 as tasks
+from shardq.v1.task_service_pb2 import SubscribeRequest
 from shardq_cluster.security.principal import Patterns
 from tests.support.stubs import fails_with, seconds
 from tests.support.waiting import eventually
@@ -95,18 +96,22 @@ def test_it_changes_nothing_else_of_a_temporary_queue(secured, ours, settings, m
 
 
 def test_it_cannot_make_a_lasting_queue_expire(secured, ours, theirs):
+    worker = secured.caller("worker")
     secured.api.configure(ours, paused=True)
     secured.api.enqueue(theirs)
+    secured.api.call("UpdateTenant", queue=f"{ours}.t", tenant="t", limits={"paused": True})
     everywhere = secured.grant("everywhere", produce=["*"], consume=["*"])
-    for caller, queue in [(secured.caller("worker"), ours), (everywhere, theirs)]:
+    for caller, queue in [(worker, ours), (worker, f"{ours}.t"), (everywhere, theirs)]:
         with denied("not a temporary queue"):
             caller.configure(queue, idle_expiry=MINUTE)
     secured.caller("admin").configure(ours, idle_expiry=MINUTE)
 
 
-def test_pulling_from_a_queue_that_expired_does_not_make_it_last(secured, ours):
+def test_waiting_on_a_queue_does_not_make_it_a_lasting_one(secured, ours):
     worker = secured.caller("worker")
-    worker.configure(ours, idle_expiry=MINUTE)
-    secured.api.call("DeleteQueue", name=ours)
-    assert not worker.pull(ours)
-    worker.configure(ours, idle_expiry=MINUTE)
+    waiting = worker.tasks.Subscribe(SubscribeRequest(queues=[ours]), timeout=60)
+    try:
+        eventually(lambda: secured.api.call("ListQueues", prefix=ours).queues)
+        worker.configure(ours, idle_expiry=MINUTE)
+    finally:
+        waiting.cancel()

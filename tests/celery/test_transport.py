@@ -74,7 +74,9 @@ def test_a_send_whose_answer_was_lost_is_stored_once(shop, client, monkeypatch):
 
 def test_a_body_travels_as_it_is(shop, connection):
     body = bytes(range(256)) * 3900
-    connection.Producer().publish(body, routing_key="raw", headers={"a": [1]}, app_id="7")
+    connection.Producer().publish(
+        body, routing_key="raw", headers={"a": [1]}, app_id="7", odd=object()
+    )
     [message] = drain(connection, consume(connection, Queue("raw")), 1)
     assert (message.body, message.headers, message.properties["app_id"]) == (body, {"a": [1]}, "7")
 

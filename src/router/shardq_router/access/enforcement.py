@@ -7,10 +7,12 @@ from typing import Any, cast
 from google.protobuf.message import Message
 from grpc import StatusCode
 
+from shardq.v1.admin_service_pb2 import Queue
 from shardq_cluster.errors import ApiError
 from shardq_cluster.security.principal import Denied, Need, Principal, Scope
+from shardq_cluster.values.queue_settings import with_defaults
 from shardq_router.access.rules import QUEUE, Record, Rule, each
-from shardq_router.reports.paging import page_size
+from shardq_router.reports.paging import out_of_reach, page_size
 
 _SEARCH_PAGE_SIZE = 1000
 _SEARCH_PAGES = 20
@@ -40,11 +42,23 @@ async def check_set_up(principal: Principal, rule: Rule, request: Any, read: Rea
         if error.code == StatusCode.NOT_FOUND:
             return
         raise
-    if not found.queue.idle_expiry.seconds:
+    if not found.queue.idle_expiry.seconds and not await _is_blank(found, read):
         raise Denied(
             f"the token {principal.name} has no right to administer {name}, "
-            "which exists and is not a temporary queue"
+            "which is in use and is not a temporary queue"
         )
+
+
+async def _is_blank(found: Any, read: Read) -> bool:
+    """A consumer that waits is enough to make a queue exist."""
+    stats, name = found.stats, found.queue.name
+    tasks = stats.pending + stats.leased + stats.parked + stats.done + stats.dead + stats.cancelled
+    if tasks or found.queue != with_defaults(Queue(name=name)):
+        return False
+    overrides = await read("AdminService/ListTenants", {"queue": name})
+    if missing := stats.unreachable_shards or overrides.unreachable_shards:
+        raise out_of_reach(list(missing))
+    return not overrides.tenants
 
 
 async def check_stored(principal: Principal, rule: Rule, request: Any, read: Read) -> list[Need]:

@@ -18,7 +18,7 @@ from shardq.celery._background import log
 from shardq.celery._broker import Broker
 from shardq.celery._consuming import Consumer, Consumers
 from shardq.celery._envelope import Envelope
-from shardq.celery._revokes import keys_revoked_by
+from shardq.celery._revokes import records_of
 from shardq.celery._routing import Binding
 
 EXCHANGE_TYPES = frozenset({"direct", "topic", "fanout"})
@@ -189,7 +189,7 @@ class Channel(base.StdChannel):  # type: ignore[misc]
             broker.replies.send(topic, message)
         elif routing.is_control(exchange):
             # Stored first: a worker that starts too late for the command finds the record.
-            broker.revokes.store(keys_revoked_by(message))
+            broker.revokes.store(records_of(message))
             sending.publish(broker.quick_client, topic, message)
         else:
             self._route(message, topic)

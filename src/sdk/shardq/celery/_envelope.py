@@ -36,6 +36,7 @@ class Envelope:
         self.send_id = self.properties.setdefault(_SEND_ID, os.urandom(8).hex())
 
     def encode(self) -> bytes:
+        properties = {name: it for name, it in self.properties.items() if name != _SEND_ID}
         head = {
             "redelivered": False,
             "send_id": self.send_id,
@@ -44,9 +45,14 @@ class Envelope:
             "content_type": self.content_type,
             "content_encoding": self.content_encoding,
             "headers": self.headers,
-            "properties": {name: it for name, it in self.properties.items() if name != _SEND_ID},
+            "properties": properties,
         }
-        line: str = json.dumps(head)
+        try:
+            line: str = json.dumps(head)
+        except TypeError:
+            # Any unknown option of a send becomes a property, and RabbitMQ ignores those.
+            head["properties"] = {name: it for name, it in properties.items() if _is_json(it)}
+            line = json.dumps(head)
         return line.encode() + b"\n" + self.body
 
     @staticmethod
@@ -82,6 +88,14 @@ def marked_redelivered(payload: bytes) -> bytes:
     if payload.startswith(_FRESH):
         return _REDELIVERED + payload.removeprefix(_FRESH)
     return payload
+
+
+def _is_json(value: object) -> bool:
+    try:
+        json.dumps(value)
+    except TypeError:
+        return False
+    return True
 
 
 def _time_in(header: object) -> datetime | None:

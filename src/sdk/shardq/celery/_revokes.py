@@ -8,13 +8,15 @@ delivered, so that Celery records its state and tells its chord.
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any
 
 from celery.worker import state
 from kombu.serialization import loads
+from kombu.utils import json
 
 import shardq
 from shardq.celery._background import log, start_thread
@@ -31,21 +33,21 @@ _OVERLAP = timedelta(minutes=1)
 _SWEEP_SECONDS = 3600
 
 
-def keys_revoked_by(command: Envelope) -> list[str]:
-    """A revoke that is meant for certain workers is theirs alone, and is not stored."""
+def records_of(command: Envelope) -> dict[str, bytes]:
+    """Payloads by key. A revoke that is meant for certain workers is theirs alone, and has none."""
     content_type = command.content_type
     body = loads(command.body, content_type, command.content_encoding, accept=[content_type])
     if not isinstance(body, dict) or body.get("destination") or body.get("pattern"):
-        return []
+        return {}
     method, arguments = body.get("method"), body.get("arguments") or {}
     if method in ("revoke", "terminate"):
-        return [_id_key(str(each)) for each in _listed(arguments.get("task_id")) if each]
+        return {_id_key(str(each)): b"" for each in _listed(arguments.get("task_id")) if each}
     if method == "revoke_by_stamped_headers":
         stamps = arguments.get("headers") or {}
         if isinstance(stamps, list):
             stamps = dict(each.split("=")[:2] for each in stamps)
-        return list(_stamp_keys(stamps))
-    return []
+        return _stamp_records(stamps)
+    return {}
 
 
 def _listed(value: Any) -> list[Any]:
@@ -57,11 +59,14 @@ def _id_key(task_id: str) -> str:
     return task_id if fits else sha256(task_id.encode()).hexdigest()
 
 
-def _stamp_keys(stamps: Mapping[str, Any]) -> Iterator[str]:
-    for header, values in stamps.items():
-        for value in _listed(values):
-            if value is not None:
-                yield f"stamp:{sha256(repr((header, value)).encode()).hexdigest()}"
+def _stamp_records(stamps: Mapping[str, Any]) -> dict[str, bytes]:
+    payloads = [
+        json.dumps([header, value]).encode()
+        for header, values in stamps.items()
+        for value in _listed(values)
+        if value is not None
+    ]
+    return {f"stamp:{sha256(payload).hexdigest()}": payload for payload in payloads}
 
 
 class Revokes:
@@ -78,10 +83,10 @@ class Revokes:
         self._users = 0
         self._refreshing = False
 
-    def store(self, keys: list[str]) -> None:
+    def store(self, records: dict[str, bytes]) -> None:
         self._client.enqueue_many(
-            shardq.NewTask(self._queue, key=key, delay=KEPT_FOR, on_conflict="replace")
-            for key in keys
+            shardq.NewTask(self._queue, payload, key=key, delay=KEPT_FOR, on_conflict="replace")
+            for key, payload in records.items()
         )
 
     def start(self) -> None:
@@ -101,19 +106,18 @@ class Revokes:
         """Tell Celery if the task is revoked. Raises if that cannot be found out now."""
         if self._is_forbidden or not (task_id := envelope.task_id):
             return
-        keys = [_id_key(task_id)]
-        if isinstance(stamps := envelope.headers.get("stamps"), dict) and stamps:
-            keys += _stamp_keys(stamps)
-            # A stamp is revoked before its tasks are sent, and they may overtake the command.
-            if self._is_current and task.create_time > self._listed_until - timedelta(seconds=1):
-                self._refresh()
-        created = task.create_time
-        times = [self._copy.get(key) for key in keys]
+        key, created = _id_key(task_id), task.create_time
+        stamps = envelope.headers.get("stamps")
+        stamps = stamps if isinstance(stamps, dict) else {}
+        # A stamp may be revoked before its tasks are sent, and they can overtake the command.
+        if stamps and self._is_current and created > self._listed_until:
+            self._refresh()
+        times = [self._copy.get(key)]
         if created < self._copied_since:
-            times += map(self._look_up, keys)
-        elif not self._is_current and task.key == keys[0]:
+            times += map(self._look_up, [key, *_stamp_records(stamps)])
+        elif not self._is_current and task.key == key:
             # The same key means the same shard, so this works while another shard is down.
-            times.append(self._look_up(task.key))
+            times.append(self._look_up(key))
         # As in Celery, an id may be used again some hours after it was revoked.
         if any(at and (created - at).total_seconds() < state.REVOKE_EXPIRES for at in times):
             state.revoked.add(task_id)
@@ -131,11 +135,10 @@ class Revokes:
             self._queue,
             state="pending",
             start_time=self._listed_until - _OVERLAP + KEPT_FOR,
-            include_payloads=False,
         )
         try:
             for record in records:
-                self._remember(record.key, record.due_time - KEPT_FOR)
+                self._remember(record)
         except shardq.PermissionDenied as error:
             if not self._is_forbidden:
                 log.warning("this worker will not know of earlier revokes: %s", error)
@@ -146,9 +149,14 @@ class Revokes:
         else:
             self._listed_until, self._is_current, self._is_forbidden = began, True, False
 
-    def _remember(self, key: str, revoked_at: datetime) -> None:
+    def _remember(self, record: shardq.Task) -> None:
         with self._lock:
-            self._copy[key] = revoked_at
+            if record.raw_payload and record.key not in self._copy:
+                # Celery keeps a stamp for as long as it runs, and has its own rules for a match.
+                with suppress(ValueError, TypeError):
+                    header, value = json.loads(record.raw_payload)
+                    state.revoked_stamps.setdefault(header, []).append(value)
+            self._copy[record.key] = record.due_time - KEPT_FOR
             if len(self._copy) > _MOST_COPIED:
                 self._copied_since = max(self._copied_since, self._copy.popitem(last=False)[1])
 
