@@ -102,3 +102,15 @@ def test_a_pasted_key_is_found_first_and_long_keys_are_told_apart(api, queue, pa
         "cells => cells.every(cell => cell.scrollWidth <= cell.clientWidth)"
     )
     expect(page.locator("tbody .shared").nth(1)).to_have_text(key)
+
+
+def test_a_row_does_not_move_away_from_under_the_pointer(api, queue, page):
+    api.fill(queue, 2, "a", tenant="first")
+    api.fill(queue, 1, "b", tenant="second")
+    page.goto(f"/tenants?queue={queue}")
+    page.get_by_role("button", name="Pause").first.hover()
+    api.fill(queue, 5, "c", tenant="second")
+    expect(page.locator("#pulse")).to_have_text("Held")
+    expect(page.locator("tbody a.name")).to_have_text(["first", "second"])
+    page.mouse.move(0, 0)
+    expect(page.locator("tbody a.name")).to_have_text(["second", "first"])

@@ -1,5 +1,8 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
+import shardq
 from shardq.v1.task_pb2 import FLOW_STEP_KIND_TASK, TASK_STATE_DONE, TASK_STATE_PENDING, FlowStep
 from shardq_router.http.console.timeline import Timeline
 from tests.router.console.scenes import HTML, spawn, task_step
@@ -68,3 +71,33 @@ def test_a_signal_is_sent_once_and_needs_a_name(api, queue, visitor):
     assert "has changed" in page.press("Send the signal", data="yes").problem
     [signal] = api.pull_one(queue).flow.recent
     assert (signal.name, signal.result) == ("approval", b"yes")
+
+
+def test_a_python_workflow_shows_its_stages_and_the_cause_of_its_death(cluster, queue, visitor):
+    with shardq.Client(cluster.target) as client, ThreadPoolExecutor(1) as threads:
+        worker = shardq.Worker(client)
+
+        @worker.task(f"{queue}.part", max_attempts=1)
+        def invert(number: int) -> float:
+            return 1 / number
+
+        @worker.workflow(queue)
+        async def job(flow: shardq.Flow) -> None:
+            await flow.all(flow.run(invert, 1), flow.run(invert, 2))
+            await flow.map(invert, [3, 0, 4])
+
+        job.options(key="k").enqueue()
+        threads.submit(worker.run)
+        try:
+            assert client.wait(queue, "k", timeout=60).state == "dead"
+        finally:
+            worker.stop()
+
+    page = visitor.get("/task", queue=queue, key="k")
+    stages = page.one(id="timeline").all("li")
+    assert [len(stage.all(**{"class": "card"})) for stage in stages] == [2, 1]
+    assert "2 done" in stages[1].text and "ZeroDivisionError" in stages[1].text
+    assert "ZeroDivisionError" in page.one(id="error").all("code")[0].text
+    failed = page.follow("1 dead")
+    cause, place = failed.follow(failed.rows()[0]["Step"]).one(id="error").all("code")
+    assert cause.text == "ZeroDivisionError: division by zero" and place.text.endswith("in invert")

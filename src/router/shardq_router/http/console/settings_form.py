@@ -137,7 +137,7 @@ QUEUE = SettingsForm(
             Setting("burst", "Burst above the rate limit", "count", "0"),
             _limit("max_leased", "Max leased", "count"),
             _limit("max_pending", "Max pending", "count"),
-            _limit("idle_expiry", "Delete the queue after no consumer for", "span"),
+            _limit("idle_expiry", "Delete the queue if unconsumed for", "span"),
         ],
         "Limits of each tenant": [
             *_tenant_limits("per_tenant."),

@@ -12,10 +12,16 @@ const pulse = document.getElementById("pulse");
 const trouble = document.getElementById("trouble");
 const isOn = () => pulse.getAttribute("aria-pressed") === "true";
 
+const rowsOf = (root) => [...root.querySelectorAll("tbody[id], tr[id]")].map((row) => row.id).join();
+const isAiming = () => matchMedia("(hover)").matches && page.querySelector("td.actions :hover");
+// The latest refresh would put other rows where these are.
+let rowsMove = false;
+
 // Why the page holds still although it is live, if it does.
 function hold() {
   if (document.querySelector(".ask[open]")) return "a question is open";
   if (document.body.hasAttribute("aria-busy")) return "an action is on its way";
+  if (rowsMove && isAiming()) return "the pointer is on a button whose row would move";
   return getSelection().isCollapsed ? "" : "text is selected";
 }
 
@@ -77,7 +83,9 @@ async function refresh() {
   if (!content || (!response.ok && !page.hasAttribute("data-broken"))) {
     return report(fresh.getElementById("problem")?.textContent ?? `status ${response.status}`);
   }
+  rowsMove = rowsOf(content) !== rowsOf(page);
   if (!hold()) {
+    rowsMove = false;
     const before = states();
     patch(page, content.cloneNode(true));
     document.title = fresh.title;
