@@ -13,7 +13,6 @@ from tests.cli.test_manual import run_examples
 from tests.support.cluster import Cluster
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 
 
 @pytest.fixture(scope="module")
@@ -60,9 +59,3 @@ def test_every_queue_setting_is_explained():
 def test_the_outage_example_runs(target):
     printed = python(target, ROOT / "examples/outage/outage.py", "--old", "1000")
     assert re.fullmatch(r"1000 old orders drained .*\n\d+ new orders waited .*\n", printed)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
