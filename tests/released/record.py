@@ -16,14 +16,14 @@ from google.protobuf.json_format import MessageToDict
 
 from shardq.v1.task_pb2 import NewTask
 from shardq_cli.local.postgres import PrivatePostgres
+from tests.released import format_2
+from tests.released.format_2 import DECADES
 from tests.support.cluster import Cluster
 from tests.support.stubs import seconds
 
 DATABASES = Path(__file__).parent / "databases"
 CLUSTER_NAME = "released"
 QUEUES = ["future", "ready", "leased", "finished", "parked", "grouped", "steps"]
-# Nothing that is recorded may expire or come due while this test is still run.
-DECADES = seconds(50 * 365 * 86_400)
 
 
 def shown(api):
@@ -85,7 +85,9 @@ def _record(name):
         with closing(Cluster(Path(folder), postgres.dsn)) as cluster:
             cluster.name = CLUSTER_NAME
             cluster.write_config()
-            recorded = {"tokens": _fill(cluster.start().api), "shown": shown(cluster.api)}
+            format_2.fill(cluster.start())
+            recorded = {"tokens": _fill(cluster.api), "shown": shown(cluster.api)}
+            recorded["format_2"] = format_2.shown(cluster.api)
         dump = ["pg_dump", "--no-owner", "--rows-per-insert=1000", postgres.dsn]
         statements = re.sub(rb"(?m)^(\\|--).*\n", b"", subprocess.check_output(dump))
     with (DATABASES / f"{name}.json").open("x", encoding="utf-8") as file:

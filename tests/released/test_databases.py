@@ -10,6 +10,7 @@ from psycopg.conninfo import make_conninfo
 
 from shardq.v1.chain_service_pb2 import CHAIN_STATE_DONE
 from shardq.v1.task_pb2 import Task
+from tests.released import format_2
 from tests.released.record import CLUSTER_NAME, DATABASES, shown
 from tests.support.postgres import query
 
@@ -39,6 +40,9 @@ def test_a_released_database_opens_whole(postgres, make_cluster, name):
     assert [api.settle(Task(lease_token=token)) for token in recorded["tokens"]] == ["APPLIED"] * 3
     assert api.stats("leased").done == 4
     assert within(recorded["shown"], shown(api)) == recorded["shown"]
+    if added := recorded.get("format_2"):
+        assert within(added, format_2.shown(api)) == added
+        format_2.carry_on(cluster)
     api.complete_all(api.pull_exactly("ready", 7))
     api.signal("parked", "waiting", data=b"go")
     assert api.pull_one("parked").signal.data == b"go"
