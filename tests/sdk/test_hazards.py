@@ -131,3 +131,25 @@ def test_a_fork_works_while_other_threads_are_in_calls(awkward, client, queue):
     awkward("awkward:forking")
     assert ended(client, f"{queue}.spread").result == [0, 0, 0]
     assert client.get_queue(f"{queue}.parts").stats.pending == 3
+
+
+def test_async_calls_reach_their_concurrency_though_a_handler_cancels_those_about_to_begin(
+    worker, start, client, queue
+):
+    cancelled, running, all_running = [], [], asyncio.Event()
+
+    @worker.handler(queue, concurrency=100)
+    async def meet(task):
+        if not cancelled:
+            me = asyncio.current_task()
+            others = [each for each in asyncio.all_tasks() if each is not me]
+            cancelled.extend(each.cancel() for each in others if each.get_name() == me.get_name())
+        running.append(task)
+        if len(running) == 100:
+            all_running.set()
+        await all_running.wait()
+
+    client.enqueue_many(shardq.NewTask(queue) for _ in range(100))
+    start(worker)
+    eventually(lambda: client.get_queue(queue).stats.done == 100)
+    assert cancelled

@@ -20,6 +20,8 @@ from shardq._worker.slots import HandlerSlots
 
 # The loop is stuck if it takes this long to even look at the cancellation of a call.
 _STUCK_SECONDS = 30
+# A thousand asyncio tasks that all wait for their first step keep the garbage collector busy.
+_TASKS_AT_ONCE = 32
 
 
 class Runner(Protocol):
@@ -128,6 +130,7 @@ class LoopRunner:
         # When a cancellation that the loop has not yet seen was sent to it.
         self._cancelling_since: float | None = None
         self._tasks: set[asyncio.Task[None]] = set()
+        self._unbegun: set[asyncio.Task[None]] = set()
         self._name = f"shardq: {slots.handler.name}"
 
     def wake(self) -> None:
@@ -155,24 +158,37 @@ class LoopRunner:
             self._loop.call_soon_threadsafe(callback)
 
     def _fill(self) -> None:
+        """The last task to begin calls this again, and so does each that ends."""
         slots = self._slots
+        if self._unbegun or not slots.waiting:
+            return
         free = slots.call_limit() + slots.overrunning - len(self._tasks)
-        for _ in range(min(free, slots.waiting)):
-            self._spawn()
+        if spawned := [self._spawn() for _ in range(min(free, slots.waiting, _TASKS_AT_ONCE))]:
+            self._tasks.update(spawned)
+            self._unbegun.update(spawned)
+            spawned[-1].add_done_callback(self._replace_cancelled)
 
-    def _spawn(self) -> None:
+    def _spawn(self) -> asyncio.Task[None]:
         context = self._contexts.new()
         # Made in its own context, or it would be taken for a task that a handler has started.
-        start = self._loop.create_task
-        self._tasks.add(context.run(start, self._work(), name=self._name, context=context))
+        return context.run(self._loop.create_task, self._work(), name=self._name, context=context)
+
+    def _replace_cancelled(self, _: object) -> None:
+        """A handler that cancels every task on the loop also ends those that have not begun."""
+        if cancelled := {task for task in self._unbegun if task.done()}:
+            self._tasks -= cancelled
+            self._unbegun -= cancelled
+            self._fill()
 
     async def _work(self) -> None:
         # The job begins only now, so that one behind a blocked loop can still be released.
         slots, task = self._slots, asyncio.current_task(self._loop)
         assert task
-        if job := slots.begin_next():
+        self._unbegun.discard(task)
+        job = slots.begin_next()
+        if job:
+            self._fill()
             job.set_interrupt(partial(self._cancel, task))
             slots.end(job, await slots.handler.perform(job.tasks, job.traced))
         self._tasks.discard(task)
-        if slots.waiting and len(self._tasks) < slots.call_limit() + slots.overrunning:
-            self._spawn()
+        self._fill()
