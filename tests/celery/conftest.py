@@ -98,6 +98,10 @@ def make_shop(request, tmp_path_factory, monkeypatch):
     for name in [name for name in os.environ if name.startswith(("CELERY_", "SHARDQ_T"))]:
         monkeypatch.delenv(name)
 
+    # A busy machine must not look like a shard that is down.
+    monkeypatch.setattr("shardq.celery._broker._TIMEOUT_SECONDS", 60)
+    monkeypatch.setattr("shardq.celery._broker._QUICK_TIMEOUT_SECONDS", 60)
+
     def make(target=None, namespace=None, **settings):
         target = target or request.getfixturevalue("cluster").target
         namespace = namespace or f"s{secrets.token_hex(5)}"

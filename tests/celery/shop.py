@@ -16,6 +16,7 @@ def create_app(settings):
     media = Exchange("media", "topic")
     app.conf.update(
         broker_transport="shardq.celery:Transport",
+        broker_connection_timeout=60,
         task_queues=[
             Queue("celery"),
             Queue("videos", media, routing_key="video.#"),

@@ -2,6 +2,8 @@
 
 import ast
 import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -146,7 +148,10 @@ def test_size_get_and_purge(shop, connection):
 
 
 def test_an_exchange_routes_by_the_senders_queues(shop, client):
-    shop.app.send_task("add", exchange="media", routing_key="video.cut.short")
+    with ThreadPoolExecutor() as threads:
+        threads.submit(
+            shop.app.send_task, "add", exchange="media", routing_key="video.a.b"
+        ).result()
     assert client.get_queue(f"{shop.namespace}.videos").stats.pending == 1
     with pytest.raises(LookupError, match=r"no queue is bound.*task_queues"):
         shop.app.send_task("add", exchange="media", routing_key="audio.cut")
@@ -168,9 +173,14 @@ def test_a_listener_that_expired_is_set_up_again(shop, client, connection, monke
     [listener] = client.list_queues(f"{shop.namespace}.celery.listener.")
     assert listener.idle_expiry == timedelta(minutes=1)
     client.delete_queue(listener.name)
-    eventually(lambda: [each for each in client.list_queues(listener.name) if each.topics])
-    connection.Producer().publish("hello", exchange="all")
-    assert drain(connection, received, 1)[0].payload == "hello"
+
+    def hears():
+        connection.Producer().publish("hello", exchange="all")
+        with suppress(TimeoutError):
+            connection.drain_events(timeout=0.1)
+        return received
+
+    assert eventually(hears)[0].payload == "hello"
 
 
 def test_inspecting_again_and_again_takes_one_queue(shop, client):

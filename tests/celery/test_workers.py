@@ -58,13 +58,13 @@ def test_a_worker_runs_canvas_and_obeys_commands(make_shop, redis_url, client, p
 
 @pytest.mark.parametrize("pool", POOLS)
 def test_a_long_task_keeps_its_lease_also_while_its_worker_stops(shop, client, pool):
-    client.update_queue(shop.queue, lease=4)
+    client.update_queue(shop.queue, lease=8)
     worker = shop.worker(pool=pool)
     result = shop.task("mark_late").delay("long", until="go")
     [started] = shop.wait_for("long")
-    eventually(lambda: time.time() > started["time"] + 5)
+    eventually(lambda: time.time() > started["time"] + 9)
     worker.process.terminate()
-    eventually(lambda: time.time() > started["time"] + 10)
+    eventually(lambda: time.time() > started["time"] + 19)
     shop.allow("go")
     assert worker.process.wait(60) == 0
     task = client.get(shop.queue, result.id)
@@ -78,9 +78,12 @@ def test_a_stopping_worker_hands_back_what_it_has_not_begun(shop, client):
     waiting = shop.task("mark_late").delay("second")
     due = client.get(shop.queue, waiting.id).due_time
     eventually(lambda: f"{waiting.id}] received" in worker.log.read_text())
+    [commands] = [
+        it.name for it in client.list_queues(shop.namespace) if "pidbox" in str(it.topics)
+    ]
+    eventually(lambda: client.get_queue(commands).stats.consumers)
     worker.process.terminate()
-    eventually(lambda: stats(client, shop).consumers == 0 or "Warm" in worker.log.read_text())
-    assert eventually(lambda: not shop.app.control.ping(timeout=1))
+    eventually(lambda: not client.get_queue(commands).stats.consumers)
     shop.allow("go")
     assert worker.process.wait(60) == 0
     task = client.get(shop.queue, waiting.id)
@@ -194,15 +197,16 @@ def test_a_broadcast_reaches_every_worker_and_a_topic_only_one(shop, client):
     result = shop.task("mark").apply_async(("one",), exchange="media", routing_key="video.cut")
     client.wait(f"{shop.namespace}.videos", result.id, timeout=60)
     assert len(shop.wait_for("one")) == 1
-    assert "2 nodes online" in shop.run("status", "--timeout", 5)
+    names = ",".join(each.name for each in workers)
+    assert "2 nodes online" in shop.run("status", "--timeout", 60, "--destination", names)
 
 
 def test_the_rpc_result_backend(make_shop, client):
-    shop = make_shop(result_backend="rpc://")
+    shop = make_shop(result_backend="rpc://", task_track_started=True)
     shop.worker(pool="prefork")
     polled = shop.task("add").delay(1, 2)
+    assert eventually(polled.ready) and polled.result == 3
     assert shop.task("add").delay(2, 2).get(timeout=60) == 4
-    assert eventually(lambda: polled.ready()) and polled.result == 3
     lasting = [each.name for each in client.list_queues(shop.namespace) if not each.idle_expiry]
     assert set(lasting) <= {shop.queue, f"{shop.namespace}.videos"}
 

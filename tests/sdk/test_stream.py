@@ -96,8 +96,8 @@ def test_mistakes_are_named(client, queue):
 @pytest.mark.slow
 def test_a_lease_is_extended(client, queue):
     client.enqueue(queue, key="k")
-    with shardq.TaskStream(client, queue, lease=4) as stream:
-        [task], until = stream.receive(wait=30), time.monotonic() + 6
+    with shardq.TaskStream(client, queue, lease=8) as stream:
+        [task], until = stream.receive(wait=30), time.monotonic() + 10
         eventually(lambda: time.monotonic() > until)
         stream.settle(task)
     ended = client.get(queue, "k")

@@ -60,6 +60,8 @@ class TaskStream:
         lease: Span | None = None,
         on_ready: Callable[[], object] = lambda: None,
     ) -> None:
+        if not isinstance(client, Client):
+            raise TypeError(f"expected a shardq.Client, got a {type(client).__name__}")
         self._client = client
         self._on_ready = on_ready
         self._request = build(
@@ -96,11 +98,12 @@ class TaskStream:
         It raises if the router refuses the stream's first request, such as for its token.
         """
         holdings = self._holdings
-        seconds = None if wait is None else to_duration(wait, "wait").total_seconds()
         with self._changed:
-            self._changed.wait_for(
-                lambda: holdings.receivable or self._error or self._closing, seconds
-            )
+            if wait != 0:
+                seconds = None if wait is None else to_duration(wait, "wait").total_seconds()
+                self._changed.wait_for(
+                    lambda: holdings.receivable or self._error or self._closing, seconds
+                )
             if self._error:
                 raise self._error
             tasks = [holdings.receive() for _ in range(min(max_tasks, holdings.receivable))]

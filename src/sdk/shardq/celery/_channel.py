@@ -1,6 +1,5 @@
 """The AMQP methods that kombu calls on a channel."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
@@ -35,11 +34,9 @@ class _Declared(NamedTuple):
 class Declarations:
     """What has been declared on a connection. kombu does not repeat it on each channel."""
 
-    def __init__(self) -> None:
-        self.exchange_types: dict[str, str] = {}
+    def __init__(self, namespace: str) -> None:
+        self.routes = routing.Routes(namespace)
         self.queues: dict[str, _Declared] = {}
-        # Of ordinary queues.
-        self.bindings: defaultdict[str, set[Binding]] = defaultdict(set)
         # Listeners that the token may not have.
         self.forbidden: set[str] = set()
 
@@ -52,6 +49,7 @@ class Channel(base.StdChannel):  # type: ignore[misc]
         self.consumers = Consumers(self, transport.broker, transport.wake)
         self._transport = transport
         self._declared: Declarations = transport.declarations
+        self._routes = self._declared.routes
 
     @property
     def _broker(self) -> Broker:
@@ -68,11 +66,11 @@ class Channel(base.StdChannel):  # type: ignore[misc]
     def exchange_declare(self, exchange: str, type: str | None = None, **_: object) -> None:
         if (type or "direct") not in EXCHANGE_TYPES:
             raise ValueError(f"the exchange {exchange} is {type}; must be direct, topic or fanout")
-        self._declared.exchange_types[exchange] = type or "direct"
+        self._routes.exchange_types[exchange] = type or "direct"
 
     def exchange_delete(self, exchange: str, **_: object) -> None:
-        self._declared.exchange_types.pop(exchange, None)
-        for bindings in self._declared.bindings.values():
+        self._routes.exchange_types.pop(exchange, None)
+        for bindings in self._routes.bindings.values():
             bindings -= {each for each in bindings if each.exchange == exchange}
 
     def prepare_queue_arguments(self, arguments: Any, **options: object) -> Any:
@@ -91,7 +89,7 @@ class Channel(base.StdChannel):  # type: ignore[misc]
         queue = queue or str(uuid4())
         if passive:
             try:
-                return self._counts(queue)
+                return self._counts(queue, self._broker.client)
             except shardq.NotFound:
                 raise ChannelError(
                     f"NOT_FOUND - no queue {queue!r}", (50, 10), "Channel.queue_declare", 404
@@ -104,16 +102,16 @@ class Channel(base.StdChannel):  # type: ignore[misc]
         else:
             # Sending needs neither the right to count, nor every shard.
             with suppress(shardq.NotFound, shardq.PermissionDenied, *sending.OUT_OF_REACH):
-                return self._counts(queue)
+                return self._counts(queue, self._broker.quick_client)
         return queue_declare_ok_t(queue, 0, 0)
 
     def queue_bind(self, queue: str, exchange: str, routing_key: str = "", **_: object) -> None:
         binding = self._binding(exchange, routing_key)
         declared = self._declared.queues.get(queue, _Declared())
-        if not self._broker.listeners.get(queue) and not routing.is_listener(
+        if not self._broker.listeners.get(queue) and not self._routes.is_listener(
             binding, exclusive=declared.exclusive, auto_delete=declared.auto_delete
         ):
-            self._declared.bindings[queue].add(binding)
+            self._routes.bindings[queue].add(binding)
             return
         try:
             self._broker.listeners.bind(queue, binding, declared.expiry)
@@ -126,7 +124,7 @@ class Channel(base.StdChannel):  # type: ignore[misc]
 
     def queue_unbind(self, queue: str, exchange: str, routing_key: str = "", **_: object) -> None:
         binding = self._binding(exchange, routing_key)
-        self._declared.bindings.get(queue, set()).discard(binding)
+        self._routes.bindings.get(queue, set()).discard(binding)
         self._broker.listeners.unbind(queue, binding)
 
     def queue_purge(self, queue: str, **_: object) -> int:
@@ -150,10 +148,10 @@ class Channel(base.StdChannel):  # type: ignore[misc]
             return 0
         if if_unused or if_empty:
             with suppress(shardq.NotFound):
-                _name, messages, consumers = self._counts(queue)
+                _name, messages, consumers = self._counts(queue, self._broker.client)
                 if (if_empty and messages) or (if_unused and consumers):
                     return 0
-        self._declared.bindings.pop(queue, None)
+        self._routes.bindings.pop(queue, None)
         return self.queue_purge(queue)
 
     def after_reply_message_received(self, queue: str) -> None:
@@ -183,7 +181,7 @@ class Channel(base.StdChannel):  # type: ignore[misc]
             sending.enqueue(broker.client, broker.names.queue(routing_key), message)
             return
         topic = broker.names.topic(exchange, routing_key)
-        if routing.is_events(exchange):
+        if self._routes.is_events(exchange):
             broker.events.send(topic, message)
         elif routing.is_control_reply(exchange):
             broker.replies.send(topic, message)
@@ -196,20 +194,8 @@ class Channel(base.StdChannel):  # type: ignore[misc]
 
     def _route(self, message: Envelope, topic: str) -> None:
         broker, exchange, routing_key = self._broker, message.exchange, message.routing_key
-        is_fanout = self._declared.exchange_types.get(exchange) == "fanout"
-        queues = {
-            queue
-            for queue, bindings in self._declared.bindings.items()
-            if any(each.matches(exchange, routing_key) for each in bindings)
-        }
-        for queue, binding in routing.configured_bindings():
-            if binding.matches(exchange, routing_key):
-                is_fanout |= binding.kind == "fanout"
-                if not routing.is_listener(
-                    binding, exclusive=queue.exclusive, auto_delete=queue.auto_delete
-                ):
-                    queues.add(queue.name)
-        for queue in sorted(queues):
+        queues, is_fanout = self._routes.find(exchange, routing_key)
+        for queue in queues:
             sending.enqueue(broker.client, broker.names.queue(queue), message)
         if is_fanout or not queues:
             heard = sending.publish(broker.quick_client, topic, message)
@@ -253,12 +239,12 @@ class Channel(base.StdChannel):  # type: ignore[misc]
             self.consumers.reject(tag, requeue=True)
 
     def _binding(self, exchange: str, key: str) -> Binding:
-        return Binding(exchange, self._declared.exchange_types.get(exchange, "direct"), key or "")
+        return Binding(exchange, self._routes.exchange_types.get(exchange, "direct"), key or "")
 
     def _name_of(self, queue: str) -> str:
         listener = self._broker.listeners.get(queue)
         return listener.queue if listener else self._broker.names.queue(queue)
 
-    def _counts(self, queue: str) -> Any:
-        stats = self._broker.quick_client.get_queue(self._name_of(queue)).stats
+    def _counts(self, queue: str, client: shardq.Client) -> Any:
+        stats = client.get_queue(self._name_of(queue)).stats
         return queue_declare_ok_t(queue, stats.pending, stats.consumers)

@@ -44,6 +44,9 @@ class Delivery:
 
     def requeued(self) -> shardq.Outcome:
         """A new run, so that it costs no attempt however often Celery asks."""
+        if self.listener and not self.stream:
+            # The rpc:// backend puts a task's state back, which must stay before its result.
+            return shardq.NotNow(delay=0)
         return shardq.RunAgain(payload=marked_redelivered(self.task.raw_payload))
 
     def abandoned(self) -> shardq.Outcome:

@@ -1,5 +1,6 @@
 """A kombu message as a task: a line of JSON with its headers and properties, and then its body."""
 
+import json as plain_json
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -60,7 +61,9 @@ class Envelope:
         """Raises ValueError for anything that `encode` did not make."""
         line, _, body = payload.partition(b"\n")
         try:
-            envelope = Envelope(body, **json.loads(line))
+            # kombu's own decoder, which restores dates and bytes, is several times slower.
+            head = json.loads(line) if b'"__type__"' in line else plain_json.loads(line.decode())
+            envelope = Envelope(body, **head)
         except Exception as error:
             raise ValueError(f"the payload is not a Celery message: {error}") from None
         if not (isinstance(envelope.headers, dict) and isinstance(envelope.properties, dict)):

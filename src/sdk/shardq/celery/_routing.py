@@ -5,11 +5,14 @@ processes that the sender cannot know, is published to a topic.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from celery import current_app
+from celery._state import _get_active_apps
+from kombu.utils.url import url_to_parts
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -54,20 +57,57 @@ def is_control_reply(exchange: str) -> bool:
     return exchange.startswith("reply.") and is_control(exchange)
 
 
-def is_events(exchange: str) -> bool:
-    return exchange == "celeryev" or exchange == current_app.conf.event_exchange
+class Routes:
+    """What one connection knows of exchanges and bindings."""
 
+    def __init__(self, namespace: str) -> None:
+        self._namespace = namespace
+        self.exchange_types: dict[str, str] = {}
+        # Those of ordinary queues, by queue.
+        self.bindings: defaultdict[str, set[Binding]] = defaultdict(set)
 
-def is_listener(binding: Binding, *, exclusive: bool, auto_delete: bool) -> bool:
-    """Workers may share any other queue, so it must not give each a copy of its messages."""
-    if is_control(binding.exchange) or is_events(binding.exchange):
-        return True
-    return (binding.kind == "fanout" and auto_delete) or (binding.kind == "topic" and exclusive)
+    @cached_property
+    def _apps(self) -> list[Any]:
+        """Celery's `current_app` is right only in the thread that made the application."""
+        return [
+            app
+            for app in list(_get_active_apps())
+            if app.configured
+            and (url := url_to_parts(str(app.conf.broker_write_url).split(";")[0]))
+            and (url.scheme, (url.path or "").strip("/")) == ("shardq", self._namespace)
+        ]
 
+    def is_events(self, exchange: str) -> bool:
+        return exchange == "celeryev" or any(
+            exchange == it.conf.event_exchange for it in self._apps
+        )
 
-def configured_bindings() -> Iterator[tuple[Any, Binding]]:
-    """The application's `task_queues`. Celery declares only the one that it names in a message."""
-    for queue in list(current_app.amqp.queues.values()):
-        for each in [queue, *queue.bindings]:
-            if each.exchange and each.exchange.name:
-                yield queue, Binding(each.exchange.name, each.exchange.type, each.routing_key)
+    def is_listener(self, binding: Binding, *, exclusive: bool, auto_delete: bool) -> bool:
+        """Workers may share any other queue, so it must not give each a copy of its messages."""
+        if is_control(binding.exchange) or self.is_events(binding.exchange):
+            return True
+        return (binding.kind == "fanout" and auto_delete) or (binding.kind == "topic" and exclusive)
+
+    def find(self, exchange: str, routing_key: str) -> tuple[list[str], bool]:
+        """The ordinary queues that a message is for, and whether its exchange is a fanout."""
+        is_fanout = self.exchange_types.get(exchange) == "fanout"
+        queues = {
+            queue
+            for queue, bindings in self.bindings.items()
+            if any(each.matches(exchange, routing_key) for each in bindings)
+        }
+        for queue, binding in self._configured():
+            if binding.matches(exchange, routing_key):
+                is_fanout |= binding.kind == "fanout"
+                if not self.is_listener(
+                    binding, exclusive=queue.exclusive, auto_delete=queue.auto_delete
+                ):
+                    queues.add(queue.name)
+        return sorted(queues), is_fanout
+
+    def _configured(self) -> Iterator[tuple[Any, Binding]]:
+        """From `task_queues`. Celery declares only the queue that it names in a message."""
+        for queue in [queue for app in self._apps for queue in list(app.amqp.queues.values())]:
+            for each in [queue, *queue.bindings]:
+                if each.exchange and each.exchange.name:
+                    yield queue, Binding(each.exchange.name, each.exchange.type, each.routing_key)

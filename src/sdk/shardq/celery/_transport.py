@@ -39,8 +39,8 @@ class Transport(base.Transport):  # type: ignore[misc]
     def __init__(self, client: Any, **options: object) -> None:
         super().__init__(client, **options)
         self.channels: list[Channel] = []
-        self.declarations = Declarations()
         self._settings = Settings.of(client)
+        self.declarations = Declarations(self._settings.namespace)
         self._process = os.getpid()
         self._ready = threading.Event()
         self._hub: Any = None
@@ -62,7 +62,7 @@ class Transport(base.Transport):  # type: ignore[misc]
     def close_connection(self, connection: object) -> None:
         for channel in list(self.channels):
             channel.close()
-        self.declarations = Declarations()
+        self.declarations = Declarations(self._settings.namespace)
         # A forked child shares its parent's poller, and must not change it.
         if os.getpid() == self._process:
             self.unregister_from_event_loop(connection, self._hub)
