@@ -23,6 +23,8 @@ def test_pages_say_when_a_shard_is_missing_from_them(make_cluster):
         assert "shard b is out of reach" in visitor.get(path).one(id="missing").text
     dead = visitor.get("/dead")
     assert dead.rows()[0]["Tasks"].startswith("≥") and "lower bounds" in dead.text
+    fields = {"csrf": dead.all("input", name="csrf")[0]["value"]}
+    assert visitor.post("/queue/pause?name=zz", fields).problem.startswith("Nothing was done")
     assert visitor.get("/cluster").one(id="totals").all("b")[1].text.startswith("≥")
     for path in "/?prefix=zz", "/dead?queue=zz", "/tasks?queue=zz", "/chains", "/schedules":
         assert "There may be some on shard b" in visitor.get(path).one("main").text, path

@@ -157,7 +157,7 @@ def test_a_task_is_enqueued_by_hand_once(api, queue, visitor):
     refused = form.press("Enqueue", **typed | {"payload": "{a: 1}"})
     assert "looks like JSON" in refused.one(id="mistake").text
     question = refused.press("Enqueue", payload=typed["payload"])
-    assert f"There is no queue {queue}" in question.problem
+    assert f"there is no queue {queue}" in question.problem
 
     assert "was enqueued" in question.press("Enqueue anyway").text
     assert "already has a task" in question.press("Enqueue anyway").problem

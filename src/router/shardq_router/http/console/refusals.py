@@ -42,7 +42,7 @@ class Refusal:
     in_doubt: bool = False
 
     @staticmethod
-    def of(error: ApiError, action: str, typed: Mapping[str, str]) -> "Refusal":
+    def of(error: ApiError, action: str, typed: Mapping[str, str], *, was_sent: bool) -> "Refusal":
         return Refusal(
             action=action,
             message=str(error),
@@ -50,7 +50,7 @@ class Refusal:
             culprit=_culprit(error, typed),
             about=error.about if isinstance(error, Unsure) else "",
             reopens=isinstance(error, Unsure) or error.code == StatusCode.INVALID_ARGUMENT,
-            in_doubt=error.code in _IN_DOUBT,
+            in_doubt=was_sent and error.code in _IN_DOUBT,
         )
 
 

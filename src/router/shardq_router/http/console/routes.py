@@ -152,7 +152,8 @@ async def _act(visit: Visit, request: Request) -> Response:
         visit.form = await _read_form(visit, request)
         return await action(visit)
     except ApiError as error:
-        visit.refusal, status = Refusal.of(error, address, visit.form), HTTP_STATUS[error.code]
+        visit.refusal = Refusal.of(error, address, visit.form, was_sent=visit.sent_change)
+        status = HTTP_STATUS[error.code]
     if visit.principal is None:
         page = "/login"
     visit.path = page

@@ -51,6 +51,7 @@ class Visit:
         self.form: dict[str, str] = {}
         self.principal: Principal | None = None
         self.refusal = Refusal()
+        self.sent_change = False
         self._notice = _NOTICES.get(self.query.pop("notice", ""))
         self._missing = set(api.unreachable_shards())
 
@@ -75,6 +76,7 @@ class Visit:
         assert self.principal
         [service] = request.DESCRIPTOR.file.services_by_name
         rpc = request.DESCRIPTOR.name.removesuffix("Request")
+        self.sent_change |= not rpc.startswith(("Get", "List", "Summarize"))
         response = await self.api.invoke(self.principal, f"{service}/{rpc}", request)
         self._missing.update(getattr(response, "unreachable_shards", ()))
         return response

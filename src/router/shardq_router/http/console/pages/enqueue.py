@@ -8,7 +8,7 @@ from shardq.limits import MAX_PRIORITY
 from shardq.v1.admin_service_pb2 import GetQueueRequest
 from shardq.v1.task_pb2 import NewTask
 from shardq.v1.task_service_pb2 import ENQUEUE_OUTCOME_DUPLICATE, EnqueueRequest, GetTaskRequest
-from shardq_cluster.errors import NotFound, quoted
+from shardq_cluster.errors import NotFound, Unreachable, quoted
 from shardq_router.http.console import inputs
 from shardq_router.http.console.links import link, task_link
 from shardq_router.http.console.refusals import BadField
@@ -26,8 +26,11 @@ async def send(visit: Visit) -> Response:
     task = _described(visit)
     try:
         await visit.call(GetQueueRequest(name=task.queue))
-    except NotFound:
-        visit.make_sure(f"There is no queue {task.queue}, so this would create it.", task.queue)
+    except (NotFound, Unreachable) as error:
+        where = "" if isinstance(error, NotFound) else " on the shards that answer"
+        visit.make_sure(
+            f"there is no queue {task.queue}{where}, so this may create it.", task.queue
+        )
     [result] = (await visit.call(EnqueueRequest(tasks=[task]))).results
     if result.outcome == ENQUEUE_OUTCOME_DUPLICATE:
         raise BadField("key", f"{task.queue} already has a task {quoted(task.key)}")

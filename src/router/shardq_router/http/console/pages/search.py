@@ -37,8 +37,11 @@ async def show(visit: Visit) -> Response:
     return visit.render(
         "tasks",
         problem,
-        tasks=zip(tasks, _shared_starts([task.key for task in tasks]), strict=True),
-        found=bool(tasks),
+        tasks=tasks,
+        shared_starts=_shared_starts([task.key for task in tasks]),
+        columns=[
+            name for name in ("tenant", "group") if any(getattr(each, name) for each in tasks)
+        ],
         next_page=next_page,
         states=task_filter.STATES,
         filter=task_filter.given(visit.query),

@@ -66,7 +66,7 @@ async def move(visit: Visit) -> Response:
         visit.make_sure(f"{at} is in the past, so it would be due at once.", visit.typed("when"))
     elif now < expiry <= due:
         visit.make_sure(
-            f"It expires at {wording.utc(task.expire_time)}, before {at}. "
+            f"it expires at {wording.utc(task.expire_time)}, before {at}. "
             "It would become dead without running.",
             visit.typed("when"),
         )
