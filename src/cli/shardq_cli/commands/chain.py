@@ -18,8 +18,6 @@ from shardq_cli.session import Session, client_command
 from shardq_cli.showing.json_output import print_json
 from shardq_cli.showing.text import counted, print_fields, print_table, say, shortened, suggestion
 from shardq_cli.showing.values import fields_of, word
-from shardq_cluster.errors import ApiError
-from shardq_cluster.values.chain_reruns import steps_to_run
 from shardq_cluster.values.error_text import main_line
 from shardq_cluster.values.typed_times import rough_span
 
@@ -151,6 +149,10 @@ def retry(session: Session, dry_run: bool, **fields: Any) -> None:
 
 
 def _preview_retry(session: Session, request: api.RetryChainRequest) -> None:
+    # These load gRPC, which would slow down the start of every command.
+    from shardq_cluster.errors import ApiError
+    from shardq_cluster.values.chain_reruns import steps_to_run
+
     found = session.ask(api.GetChainRequest(id=request.id, resource=request.resource)).chain
     if found.state in _UNENDED:
         raise Failure(f"Chain {found.id} is {word(found, 'state')}; abort it first.")
