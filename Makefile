@@ -65,6 +65,7 @@ test-versions: $(RUNTIME)
 	$(call VERSIONS,newest,$(BIN)/python)
 	$(call VERSIONS,lowest,$(BIN)/python-newest)
 	$(call VERSIONS,newest,$(BIN)/python-newest)
+	$(if $(ARGS),,GROUP=django bash scripts/versions.sh newest $(BIN)/python-newest -q -n 2 tests/django)
 
 test-clients: $(TOOLS)
 	@$(NEED) postgres openssl go typescript java cpp grpcurl

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Usage: versions.sh lowest|newest PYTHON PYTEST_ARGUMENT...
 # Runs tests with the lowest or the newest dependencies that have wheels for that Python.
+# GROUP names one more dependency group to install.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 which=$1 python=$2
@@ -15,7 +16,7 @@ resolution=(--resolution highest)
 "${install[@]}" "${resolution[@]}" --requirement pyproject.toml
 .venv/bin/uv pip freeze --quiet --python "$environment/bin/python" >"$environment/chosen.txt"
 # The tools must fit in with what was chosen.
-"${install[@]}" --constraint "$environment/chosen.txt" --group test
+"${install[@]}" --constraint "$environment/chosen.txt" --group test --group "${GROUP:-test}"
 .venv/bin/uv pip install --quiet --python "$environment/bin/python" --no-deps --editable .
 
 echo "== The $which on $("$python" --version):" $(grep -E '^(grpcio|protobuf|pydantic)=' "$environment/chosen.txt")

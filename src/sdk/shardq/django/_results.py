@@ -22,6 +22,9 @@ _NOTE = re.compile(r"\n[ |]*raised ([\w.<>]+): .*")
 # For a lapsed lease, an expiry or a cancel.
 _NO_EXCEPTION = "shardq.errors.Error"
 
+# A project may go on importing from django-tasks after it has moved to Django 6.
+_TASK_CLASSES = ("django.tasks.base.Task", "django_tasks.base.Task")
+
 _STATUSES = {"leased": "RUNNING", "done": "SUCCESSFUL", "dead": "FAILED", "cancelled": "FAILED"}
 
 
@@ -74,7 +77,7 @@ def result_from_payload(queue: str, key: str, data: bytes, enqueued_at: datetime
         task = import_string(path)
     except (ImportError, AttributeError) as error:
         raise DecodeError(f"the task {path!r} cannot be imported: {error}") from None
-    if not isinstance(task, base.Task):
+    if not any(f"{it.__module__}.{it.__name__}" in _TASK_CLASSES for it in type(task).__mro__):
         raise DecodeError(f"{path!r} is not a Django task")
     run_after = payload.get("run_after")
     task = task.using(
