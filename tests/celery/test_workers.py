@@ -211,6 +211,13 @@ def test_the_rpc_result_backend(make_shop, client):
     assert set(lasting) <= {shop.queue, f"{shop.namespace}.videos"}
 
 
+@pytest.mark.parametrize("durable", [False, True])
+def test_no_reply_is_lost_in_a_row_of_commands(make_shop, durable):
+    shop = make_shop(control_queue_durable=durable, control_queue_exclusive=False)
+    shop.worker()
+    assert all(shop.app.control.ping(timeout=30, limit=1) for _ in range(50))
+
+
 def test_beat(make_shop):
     shop = make_shop(beat_schedule={"tick": {"task": "mark", "schedule": 0.5, "args": ["tick"]}})
     shop.start("beat")

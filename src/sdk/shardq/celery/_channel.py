@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from amqp.protocol import queue_declare_ok_t
+from kombu import Queue
 from kombu.exceptions import ChannelError
 from kombu.transport import base
 
@@ -156,6 +157,8 @@ class Channel(base.StdChannel):  # type: ignore[misc]
 
     def after_reply_message_received(self, queue: str) -> None:
         self._declared.queues.pop(queue, None)
+        # Or kombu would not declare a durable one again before it sends the next command.
+        self._transport.client.declared_entities.discard(hash(Queue(queue)))
         self._broker.listeners.release(queue)
 
     def prepare_message(
