@@ -41,7 +41,7 @@ lint: $(TOOLS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/buf lint
-	$(BIN)/buf breaking --against tests/released/protos.binpb
+	for released in tests/released/*.binpb; do $(BIN)/buf breaking --against $$released || exit; done
 	$(BIN)/python scripts/generate.py --check
 
 format: $(TOOLS)

@@ -1,5 +1,5 @@
 # One image for routers, brokers and the CLI. From the repository's root:
-#   docker build -f deploy/Dockerfile -t shardq:0.1.0 .
+#   docker build -f deploy/Dockerfile -t shardq:0.2.0 .
 FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./

@@ -6,8 +6,8 @@ namespace: shardq
 resources: [init.yaml, routers.yaml, broker-network.yaml, shards/a, shards/b, shards/c]
 # One image, named twice so that routers can be upgraded after brokers: see docs/deployment.md.
 images:
-  - {name: shardq, newName: shardq, newTag: 0.1.0}
-  - {name: shardq-router, newName: shardq, newTag: 0.1.0}
+  - {name: shardq, newName: shardq, newTag: 0.2.0}
+  - {name: shardq-router, newName: shardq, newTag: 0.2.0}
 configMapGenerator:
   - name: shardq
     files: [cluster.toml]
