@@ -128,6 +128,24 @@ def test_a_full_queue_holds_only_its_own_rows_and_keeps_their_order(
     assert take_in_order(client, queue, 12) == [*range(11), 12]
 
 
+@pytest.mark.parametrize("call", ["enqueue", "publish"])
+def test_a_call_that_is_held_again_stops_no_other_and_shows_its_latest_reason(
+    call, start_relay, client, connection, store, queue
+):
+    client.update_queue(queue, max_pending=1, topics=[queue])
+    client.enqueue(queue, key="takes the room")
+    start_relay(client)
+    within = client.within(connection)
+    getattr(within, call)(queue, key="waits")
+    eventually(lambda: store.counts().held == 1)
+    connection.execute("UPDATE shardq.outbox_held SET reason = 'an earlier one'")
+    eventually(lambda: "max_pending" in store.held_by_destination()[0]["reason"])
+    within.enqueue(f"{queue}.other", key="k")
+    eventually(lambda: exists(client, f"{queue}.other", "k"))
+    client.cancel(queue, "takes the room")
+    assert drained(store).forwarded == 2
+
+
 def test_with_the_cluster_down_commits_go_on_and_drain_later(
     start_relay, cluster, client, connection, store, queue
 ):

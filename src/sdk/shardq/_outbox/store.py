@@ -117,6 +117,10 @@ _RECORD = f"""
         SELECT {_COLUMNS}, held_for, CASE action WHEN 'publish' THEN '@' || queue ELSE queue END,
             coalesce(nullif(task_group, ''), key)
         FROM moved WHERE held_for IS NOT NULL
+    ), explained AS (
+        UPDATE shardq.outbox_held SET reason = latest.value
+        FROM jsonb_each_text(%(still_held)s::jsonb) AS latest
+        WHERE id = latest.key::bigint AND reason <> latest.value AND EXISTS (SELECT FROM lease)
     ), refused AS (
         INSERT INTO shardq.outbox_refused ({_COLUMNS}, reason)
         SELECT {_COLUMNS}, refused_for FROM moved WHERE refused_for IS NOT NULL
@@ -249,17 +253,24 @@ class Store:
         holding: Mapping[Row, str],
         refusing: Mapping[Row, str],
     ) -> bool:
-        """Takes these rows from where they are. False if the term has ended."""
-        rows = [*forwarded, *dropped, *holding, *refusing]
+        """Takes these rows from where they are. False if the term has ended.
+
+        Rows in `holding` that are held already stay. Each destination's first gets the new reason.
+        """
+        arriving = {row: why for row, why in holding.items() if not row.held}
+        staying = sorted(holding.keys() - arriving.keys(), key=lambda row: -row.id)
+        firsts = {row.destination: row for row in staying}.values()
+        rows = [*forwarded, *dropped, *arriving, *refusing]
         changes = {
             "term": term,
             "forwarded": len(forwarded),
             "dropped": len(dropped),
             "new": _array(row.id for row in rows if not row.held),
-            "newest": max(row.create_time for row in rows),
+            "newest": max((row.create_time for row in rows), default=0),
             "old": _array(row.id for row in rows if row.held),
-            "holding": json.dumps({row.id: _storable(why) for row, why in holding.items()}),
-            "refusing": json.dumps({row.id: _storable(why) for row, why in refusing.items()}),
+            "holding": _reasons(arriving),
+            "still_held": _reasons({row: holding[row] for row in firsts}),
+            "refusing": _reasons(refusing),
         }
         return bool(self.query(_RECORD, changes))
 
@@ -278,7 +289,7 @@ class Store:
         return Counts(*self.query(_COUNTS)[0])
 
     def held_by_destination(self) -> list[dict[str, Any]]:
-        """Those with the most calls, each with why its first call was held."""
+        """Those with the most calls, each with why its first call waits."""
         rows = self.query(f"""
             SELECT destination, calls, (SELECT reason FROM shardq.outbox_held WHERE id = first)
             FROM (
@@ -307,6 +318,10 @@ class Store:
 def _array(ids: Iterable[int]) -> str:
     """Many times faster than a driver's own conversion."""
     return "{" + ",".join(map(str, ids)) + "}"
+
+
+def _reasons(reasons: Mapping[Row, str]) -> str:
+    return json.dumps({row.id: _storable(why) for row, why in reasons.items()})
 
 
 def _storable(reason: str) -> str:

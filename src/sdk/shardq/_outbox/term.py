@@ -173,7 +173,7 @@ class Term:
             self.number,
             forwarded=by_fate[Fate.FORWARDED],
             dropped=by_fate[Fate.DROPPED],
-            holding=holding,
+            holding=waiting,
             refusing=by_fate[Fate.REFUSED],
         ):
             raise TermEnded
