@@ -237,3 +237,28 @@ def test_mistakes_in_a_worker_are_named(worker, queue):
         worker.handler("no spaces")(lambda task: None)
     with pytest.raises(shardq.InvalidArgument, match="queue is 'no spaces'"):
         worker.run()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks are new in Python 3.12")
+def test_async_calls_keep_their_concurrency_on_a_loop_that_starts_tasks_eagerly(
+    worker, start, client, queue
+):
+    running, most, full = set(), [], asyncio.Event()
+
+    @worker.on_start
+    async def start_eagerly():
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+
+    @worker.handler(queue, concurrency=40, prefetch=60)
+    async def meet(task):
+        running.add(task)
+        most.append(len(running))
+        if len(running) == 40:
+            full.set()
+        await full.wait()
+        running.remove(task)
+
+    client.enqueue_many(shardq.NewTask(queue) for _ in range(100))
+    start(worker)
+    eventually(lambda: client.get_queue(queue).stats.done == 100)
+    assert max(most) == 40

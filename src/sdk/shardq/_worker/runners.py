@@ -127,6 +127,8 @@ class LoopRunner:
         self._slots = slots
         self._loop = loop
         self._contexts = contexts
+        # Tasks are made in this one, or they would be taken for tasks that a handler has started.
+        self._outside_handlers = contexts.new()
         # When a cancellation that the loop has not yet seen was sent to it.
         self._cancelling_since: float | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -169,9 +171,9 @@ class LoopRunner:
             spawned[-1].add_done_callback(self._replace_cancelled)
 
     def _spawn(self) -> asyncio.Task[None]:
-        context = self._contexts.new()
-        # Made in its own context, or it would be taken for a task that a handler has started.
-        return context.run(self._loop.create_task, self._work(), name=self._name, context=context)
+        return self._outside_handlers.run(
+            self._loop.create_task, self._work(), name=self._name, context=self._contexts.new()
+        )
 
     def _replace_cancelled(self, _: object) -> None:
         """A handler that cancels every task on the loop also ends those that have not begun."""
@@ -184,6 +186,9 @@ class LoopRunner:
         # The job begins only now, so that one behind a blocked loop can still be released.
         slots, task = self._slots, asyncio.current_task(self._loop)
         assert task
+        if task not in self._unbegun:
+            # An eager task factory has started it inside `_fill`, which has yet to count it.
+            await asyncio.sleep(0)
         self._unbegun.discard(task)
         job = slots.begin_next()
         if job:
