@@ -5,11 +5,13 @@ import queue as queue_module
 import sys
 import time
 
+import grpc
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
 
+from shardq._wire.calls import REUSE_HEADER
 from shardq.v1 import task_service_pb2 as service
 from tests.router.http.client import Http
 from tests.support.cluster import Node, free_address
@@ -18,9 +20,10 @@ from tests.support.waiting import eventually
 
 SERVING, NOT_SERVING = HealthCheckResponse.SERVING, HealthCheckResponse.NOT_SERVING
 
-# Its connections age quickly, two RPCs are broken, and each call prints where it came from.
+# Its connections and streams age quickly, two RPCs are broken, and each call prints its origin.
 ALTERED_ROUTER = """
 import shardq_router.grpc.listener as listener
+import shardq_router.grpc.reuse as reuse
 import shardq_router.grpc.server as server
 from shardq_cli.main import main
 from shardq_router.services.tasks import TaskService
@@ -28,7 +31,7 @@ from shardq_router.services.tasks import TaskService
 async def broken(self, *_):
     raise TimeoutError("a secret")
 
-listener._CONNECTION_SECONDS = 0.3
+listener._CONNECTION_SECONDS = reuse._IDLE_SECONDS = 0.3
 TaskService.Cancel = TaskService.EnqueueStream = broken
 answer = server._answer
 async def logged(serve, rpc, requests, context):
@@ -100,6 +103,35 @@ def test_a_stop_ends_health_and_reflection_streams_itself(cluster, tmp_path):
     finally:
         router.api.close()
         router.kill()
+
+
+def idle_shared_stream(api, queue):
+    requests = queue_module.SimpleQueue()
+    requests.put(service.EnqueueRequest(tasks=[{"queue": queue}]).SerializeToString())
+    call = api.channel.stream_stream("/shardq.v1.TaskService/Enqueue")(
+        iter(requests.get, None), timeout=TIMEOUT, metadata=[(REUSE_HEADER, "1")]
+    )
+    call.add_done_callback(lambda _: requests.put(None))
+    assert service.EnqueueResponse.FromString(next(call)).results
+    return call
+
+
+def test_a_stop_ends_a_shared_stream_between_calls(cluster, queue, tmp_path):
+    """A proxy does not tell its clients that we are going away, so they would go on calling."""
+    router = start_router(cluster, tmp_path)
+    try:
+        eventually(lambda: health(router.api) == SERVING)
+        stream = idle_shared_stream(router.api, queue)
+        assert router.stop() == 0
+        assert stream.code() == grpc.StatusCode.OK
+        assert "Traceback" not in router.output()
+    finally:
+        router.api.close()
+        router.kill()
+
+
+def test_an_idle_shared_stream_ends_before_a_proxy_would_cut_it(altered, queue):
+    assert idle_shared_stream(altered.api, queue).code() == grpc.StatusCode.OK
 
 
 @pytest.mark.slow

@@ -81,6 +81,7 @@ async def serve(
         finally:
             health.cancel()
             grpc.standard_services.close()
+            grpc.shared_streams.close()
             dispatcher.closing = True
             api.close()
             http.stop()

@@ -30,6 +30,8 @@ http {{
     server {{
         listen {address} http2 {ssl};
         location / {{ grpc_pass grpc://{router}; }}
+        # The default.
+        location ~ /Enqueue$ {{ client_max_body_size 1m; grpc_pass grpc://{router}; }}
     }}
 }}
 """
@@ -60,3 +62,9 @@ def test_clients_and_a_worker_work_through_it(proxied, connect, start, queue):
     assert results == [payload[::-1] for payload in payloads]
     with pytest.raises(shardq.NotFound, match="absent"):
         client.get(queue, "absent")
+
+
+def test_small_enqueues_do_not_add_up_to_its_limit_on_a_request(proxied, connect, queue, tmp_path):
+    client = connect()
+    assert {client.enqueue(queue, bytes(15_000)).outcome for _ in range(100)} == {"created"}
+    assert "too large" not in (tmp_path / "nginx.log").read_text()

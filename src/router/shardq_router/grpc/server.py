@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
-from shardq._wire.calls import REUSE_HEADER
+from shardq._wire.calls import MESSAGE_PREFIX, REUSE_HEADER
 from shardq.limits import LEVEL
 from shardq_cluster.errors import ApiError, Invalid
 from shardq_cluster.security.keyring import bearer_token
@@ -19,6 +19,7 @@ from shardq_router.calls.failures import internal_error
 from shardq_router.calls.load import Overloaded
 from shardq_router.grpc.decoding import decode
 from shardq_router.grpc.listener import new_server
+from shardq_router.grpc.reuse import SharedStreams
 from shardq_router.grpc.silence import Silence
 from shardq_router.grpc.standard_services import StandardServices
 from shardq_router.grpc.uploads import Uploads
@@ -29,6 +30,7 @@ class GrpcServer:
         self.server = new_server(shared)
         self._api = api
         self._uploads = Uploads(api.load)
+        self.shared_streams = SharedStreams()
         methods = _Methods()
         for rpc in api.rpcs.values():
             for path in _paths(rpc):
@@ -60,7 +62,9 @@ class GrpcServer:
     async def _serve_in_turn(self, rpc: Rpc, context: Any) -> None:
         """Each request is a call of its own, and is authenticated and counted as one."""
         await _write(context, await self._serve_unary(rpc, context))
-        while (data := await context.read()) is not grpc.aio.EOF:
+        carried = 0
+        while (data := await self.shared_streams.next_request(context, carried)) is not None:
+            carried += MESSAGE_PREFIX.size + len(data)
             principal, request = self._authenticate(rpc, context), decode(rpc.request_type, data)
             await _write(context, await self._api.call(principal, rpc, request, len(data), "grpc"))
 
