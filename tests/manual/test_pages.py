@@ -38,9 +38,10 @@ def programs(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-def test_the_readme_delivers_a_delayed_task(target):
+def test_the_readme_delivers_a_delayed_task_each_time_it_is_run(target):
     [program] = programs("README.md")
-    assert python(target, "-c", program) == "Reminding about invoice 81\n"
+    for _ in range(2):
+        assert python(target, "-c", program) == "Reminding about invoice 81\n"
 
 
 def test_the_chain_examples_hold(target):

@@ -13,7 +13,6 @@ import pytest
 
 from shardq_cli.local.postgres import PrivatePostgres
 from tests.sdk.conftest import EXAMPLES
-from tests.sdk.test_kit import blocks_of
 from tests.support.cluster import Cluster, free_address
 from tests.support.postgres import kill
 from tests.support.waiting import eventually
@@ -40,16 +39,6 @@ def test_the_short_examples_print_what_they_promise(cluster):
     with ThreadPoolExecutor() as threads:
         outputs = threads.map(output_of, OUTPUTS, [cluster.target] * len(OUTPUTS))
     assert dict(zip(OUTPUTS, outputs, strict=True)) == OUTPUTS
-
-
-@pytest.mark.slow
-def test_the_readmes_example_can_be_run_twice(cluster, queue):
-    [program] = blocks_of("../README.md")
-    command = [sys.executable, "-c", program.replace('"remind"', repr(queue))]
-    environment = {**os.environ, "SHARDQ_TARGET": cluster.target}
-    for _ in range(2):
-        printed = subprocess.check_output(command, env=environment, text=True, timeout=60)
-        assert printed == "Reminding about invoice 81\n"
 
 
 @pytest.fixture
