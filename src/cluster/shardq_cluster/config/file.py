@@ -191,6 +191,10 @@ def _stray_character(data: bytes, error: tomllib.TOMLDecodeError) -> str:
         line = data.decode("utf-8-sig").split("\n")[int(place[1]) - 1]
         if not (found := line[int(place[2]) - 1 :][:1]).isascii():
             return f"; the character there is {unicodedata.name(found, ascii(found))}"
+        if found == "`":
+            return "; remove the backticks that were pasted with the text"
+        if "\r" in line.removesuffix("\r"):
+            return "; a line ends in a lone carriage return, so save the file with LF or CRLF"
     return ""
 
 
