@@ -134,6 +134,12 @@ class OutboxHandle(TaskHandle[R]):
                 return Task((await client._call(request, seconds - waited)).task)
             except NotFound:
                 await client._transport.sleep(_RELAY_POLL_SECONDS)
+            except DeadlineExceeded as error:
+                # The time may have run out before the router could say that there is no such task.
+                raise DeadlineExceeded(
+                    f"task {self.key!r} in {self.queue} has not finished within {patience:g} s; "
+                    "has its transaction committed, and do a relay and a worker run?"
+                ) from error
         raise DeadlineExceeded(
             f"task {self.key!r} in {self.queue} has not come from the outbox within "
             f"{patience:g} s; has its transaction committed, and does a relay run?"
