@@ -1,5 +1,6 @@
 """A relay against a real database and a real cluster, with and without faults."""
 
+import asyncio
 import signal
 from collections import Counter
 from itertools import count
@@ -9,8 +10,11 @@ import psycopg
 import pytest
 
 import shardq
-from shardq._outbox.sending import send
+from shardq._outbox import requests
+from shardq._outbox.sending import Fate, Outcome, send
+from shardq._outbox.store import BATCH_ROWS
 from shardq._outbox.term import Term, TermEnded
+from shardq._wire.transports import finish
 from tests.cluster.shards import names_on
 from tests.outbox.conftest import drained, keys_in
 from tests.support.proxy import Proxy
@@ -189,6 +193,66 @@ def test_one_relay_leads_and_a_stop_hands_over(start_relay, client, connection, 
     assert store.counts().relay is None
 
 
+def test_a_relay_that_is_cut_off_says_so_and_yields_to_one_that_is_not(
+    start_relay, cluster, client, connection, store, queue
+):
+    with Proxy(cluster.routers[0].address) as proxy:
+        proxy.cut()
+        start_relay(shardq.Client(proxy.address))
+        enqueue_numbers(connection, queue, range(3))
+        assert proxy.address in eventually(lambda: store.counts().relay_trouble)
+        healthy = start_relay(client)
+        assert drained(store).relay_trouble is None
+        assert healthy.is_leading and len(keys_in(client, queue)) == 3
+
+
+@pytest.mark.slow
+def test_a_relay_that_keeps_failing_lets_another_lead(
+    start_relay, client, dsn, connection, store, queue
+):
+    connection.execute(f"""
+        CREATE ROLE {queue}; GRANT USAGE ON SCHEMA shardq TO {queue};
+        GRANT SELECT, UPDATE ON ALL TABLES IN SCHEMA shardq TO {queue};
+    """)
+    lacks_rights = start_relay(client, through=f"{dsn} options='-c role={queue}'")
+    eventually(lambda: lacks_rights.is_leading)
+    start_relay(client)
+    enqueue_numbers(connection, queue, range(3))
+    assert drained(store).forwarded == 3
+
+
+def test_many_calls_that_wait_for_a_lost_shard_leave_room_for_others(
+    start_relay, client, connection, store, queue, monkeypatch
+):
+    async def send_unless_lost(client, rows, may_send):
+        if rows[0].key == "1":
+            return {rows[0]: Outcome(Fate.UNREACHABLE, "shard a is out of reach")}
+        if rows[0].key != "fine":
+            await asyncio.Event().wait()
+        return await send(client, rows, may_send)
+
+    monkeypatch.setattr(requests, "send", send_unless_lost)
+    monkeypatch.setattr("shardq._outbox.relay._STOP_SECONDS", 0)
+    client.enqueue(queue, key="fine")
+    connection.execute(f"SELECT shardq.cancel('{queue}', n::text) FROM generate_series(1, 2000) n")
+    client.within(connection).cancel(queue, "fine")
+    start_relay(client)
+    eventually(lambda: client.get(queue, "fine").state == "cancelled")
+
+
+def test_a_held_call_follows_an_earlier_one_that_its_relay_did_not_live_to_record(
+    start_relay, client, connection, store, queue
+):
+    enqueue_numbers(connection, f"{queue}.other", range(5 * BATCH_ROWS))
+    enqueue_numbers(connection, queue, range(2), group="g")
+    held = {store.read_new(after=5 * BATCH_ROWS)[-1]: "the queue is full"}
+    store.record(store.take_lease("dead", -1), forwarded=[], dropped=[], holding=held, refusing={})
+    start_relay(client)
+    drained(store)
+    assert take_in_order(client, queue, 2) == [0, 1]
+    client.delete_queue(f"{queue}.other")
+
+
 def test_a_relay_that_has_lost_its_lease_changes_nothing(client, connection, store, queue):
     enqueue_numbers(connection, queue, range(3))
     old = Term(store.take_lease("old", -1), client, store, Counter(), lambda: None)
@@ -206,7 +270,7 @@ def test_an_id_that_a_failover_gave_out_again_is_not_taken_for_the_old_row(
     term = store.take_lease("relay", 60)
     client.within(connection).enqueue(queue, key="lost by the failover")
     rows = store.read_new()
-    send(client, rows)
+    finish(send(client, rows))
     connection.execute("TRUNCATE shardq.outbox RESTART IDENTITY")
     client.within(connection).enqueue(queue, key="new")
     assert store.record(term, forwarded=rows, dropped=[], holding={}, refusing={})

@@ -116,6 +116,7 @@ def status(postgres: str, as_json: bool) -> None:
     age = f", the oldest from {counts.oldest_age_seconds:,.1f} s ago" if counts.backlog else ""
     lines = [
         f"Relay:      {counts.relay or 'none; start one with `shardq outbox relay`'}",
+        *([f"  It cannot forward: {counts.relay_trouble}"] if counts.relay_trouble else []),
         f"Backlog:    {counts.backlog:,}{age}",
         f"Forwarded:  {counts.forwarded:,}",
         f"Dropped:    {counts.dropped:,}",

@@ -10,12 +10,15 @@ from queue import Empty, SimpleQueue
 from shardq._api.consuming import default_worker_name
 from shardq._client import Client
 from shardq._outbox.log import log, warn_now_and_then
+from shardq._outbox.sending import trouble_with
 from shardq._outbox.store import Connect, Store
 from shardq._outbox.term import POLL_SECONDS, Term, TermEnded
 
 LEASE_SECONDS = 5.0
 _RENEWAL_SECONDS = 1.0
 _RECONNECT_SECONDS = 0.5
+# A relay whose steps fail so often in a row lets its lease run out, for another to try.
+_MOST_FAILED_STEPS = 3
 # Longer than a router waits for a shard, so that a stop causes no repeat.
 _STOP_SECONDS = 7.0
 # Autovacuum comes once a minute, by when a busy relay has left 300,000 dead rows to read past.
@@ -28,9 +31,11 @@ class Relay:
         self.connect = connect
         # Calls by what became of them.
         self.totals = Counter(dict.fromkeys(("forwarded", "dropped", "held", "refused"), 0))
-        self._client = client
+        self._client = client._twin()
         self._name = f"{default_worker_name()}/{os.urandom(3).hex()}"
         self._term: Term | None = None
+        self._failed_steps = 0
+        self._no_lease_before = 0.0
         self._stopping = False
         # Unlike an Event, this is safe in a signal handler.
         self._wakes: SimpleQueue[None] = SimpleQueue()
@@ -54,6 +59,7 @@ class Relay:
                     warn_now_and_then("the outbox is not relayed: %s", str(error) or repr(error))
                     time.sleep(_RECONNECT_SECONDS)
             self._end_term()
+            self._client.close()
 
     def stop(self) -> None:
         """Returns at once. Any thread or signal handler may call it."""
@@ -76,7 +82,7 @@ class Relay:
                 renew_at = time.monotonic() + _RENEWAL_SECONDS
                 self._renew(store)
             try:
-                step_at = self._term.step(store) if self._term else renew_at
+                step_at = self._step(self._term, store) if self._term else renew_at
             except TermEnded:
                 renew_at = 0
                 continue
@@ -84,9 +90,31 @@ class Relay:
             self._wait(min(step_at, renew_at) - time.monotonic())
         self._hand_over(store)
 
+    def _step(self, term: Term, store: Store) -> float:
+        try:
+            step_at = term.step(store)
+        except TermEnded:
+            raise
+        except Exception:
+            self._failed_steps += 1
+            if self._failed_steps >= _MOST_FAILED_STEPS:
+                self._end_term()
+                self._no_lease_before = time.monotonic() + LEASE_SECONDS + _RENEWAL_SECONDS
+            raise
+        self._failed_steps = 0
+        return step_at
+
     def _renew(self, store: Store) -> None:
+        if time.monotonic() < self._no_lease_before:
+            return
+        term = self._term
+        trouble = term.trouble if term and term.is_idle else ""
+        if term and trouble:
+            # Beforehand, since a statement that fails may yet have been committed.
+            term.is_offered = True
+        displace = not term and store.is_lease_offered() and not trouble_with(self._client)
         asked_at = time.monotonic()
-        number = store.take_lease(self._name, LEASE_SECONDS)
+        number = store.take_lease(self._name, LEASE_SECONDS, trouble=trouble, displace=displace)
         if self._term and self._term.number != number:
             log.warning("another relay has taken over the outbox")
             self._end_term()
@@ -95,6 +123,7 @@ class Relay:
                 self._term = Term(number, self._client, store, self.totals, self._wake)
                 log.info("relaying the outbox, as %s", self._name)
             self._term.leads_until = asked_at + LEASE_SECONDS
+            self._term.is_offered = bool(trouble)
 
     def _hand_over(self, store: Store) -> None:
         give_up_at = time.monotonic() + _STOP_SECONDS
@@ -107,7 +136,7 @@ class Relay:
         store.give_up_lease(self._name)
 
     def _end_term(self) -> None:
-        term, self._term = self._term, None
+        term, self._term, self._failed_steps = self._term, None, 0
         if term:
             term.close()
 

@@ -1,7 +1,7 @@
 """Sends rows to the cluster, and says what became of each."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
@@ -13,6 +13,7 @@ from shardq._wire.transports import finish
 from shardq.v1 import task_service_pb2 as api
 
 _CALL_SECONDS = 30
+_PROBE_SECONDS = 2
 # The API gives these passing conditions the same codes as lasting ones, so words tell them apart.
 _FULL = "is at its max_pending"
 _PASSING = ("is being deleted", "needs every broker upgraded", "is older;", "but still leased")
@@ -35,19 +36,24 @@ class Outcome(NamedTuple):
 
 
 _FORWARDED = Outcome(Fate.FORWARDED)
+_UNSENT = Outcome(Fate.POSTPONED, "the relay lost its lease or the cluster before it was sent")
 
 
-def send(client: Base, rows: Sequence[Row]) -> dict[Row, Outcome]:
+async def send(
+    client: Base, rows: Sequence[Row], may_send: Callable[[], bool] = lambda: True
+) -> dict[Row, Outcome]:
     """Several enqueues, or one other call. It tries once, and does not raise."""
+    if not may_send():
+        return dict.fromkeys(rows, _UNSENT)
     if rows[0].action == "enqueue":
-        return _enqueue(client, rows)
+        return await _enqueue(client, rows, may_send)
     [row] = rows
     try:
         request = request_of(row)
     except Exception as error:
         return {row: _unreadable(error)}
     try:
-        _attempt(client, request)
+        await _attempt(client, request)
     except errors.NotFound:
         return {row: Outcome(Fate.DROPPED)}
     except errors.FailedPrecondition as error:
@@ -62,7 +68,18 @@ def probe(client: Base, seconds: float) -> None:
     finish(client._call(api.EnqueueRequest(), seconds))
 
 
-def _enqueue(client: Base, rows: Sequence[Row]) -> dict[Row, Outcome]:
+def trouble_with(client: Base) -> str:
+    """Why nothing can be sent, or "". It returns well within a lease."""
+    try:
+        probe(client, _PROBE_SECONDS)
+    except errors.Error as error:
+        return str(error) or type(error).__name__
+    return ""
+
+
+async def _enqueue(
+    client: Base, rows: Sequence[Row], may_send: Callable[[], bool]
+) -> dict[Row, Outcome]:
     outcomes, tasks = {}, {}
     for row in rows:
         try:
@@ -70,15 +87,17 @@ def _enqueue(client: Base, rows: Sequence[Row]) -> dict[Row, Outcome]:
         except Exception as error:
             outcomes[row] = _unreadable(error)
     try:
-        response = _attempt(client, api.EnqueueRequest(tasks=tasks.values(), allow_partial=True))
+        request = api.EnqueueRequest(tasks=tasks.values(), allow_partial=True)
+        response = await _attempt(client, request)
     except (errors.PermissionDenied, errors.FailedPrecondition, errors.InvalidArgument) as error:
         # Nothing was written. One queue's trouble must not become another's.
         queues = sorted({row.queue for row in tasks})
         if len(queues) < 2:
             return outcomes | dict.fromkeys(tasks, _outcome_of(error))
         some = set(queues[::2])
-        outcomes |= _enqueue(client, [row for row in tasks if row.queue in some])
-        return outcomes | _enqueue(client, [row for row in tasks if row.queue not in some])
+        outcomes |= await send(client, [row for row in tasks if row.queue in some], may_send)
+        rest = [row for row in tasks if row.queue not in some]
+        return outcomes | await send(client, rest, may_send)
     except Exception as error:
         return outcomes | dict.fromkeys(tasks, _outcome_of(error))
     for row, result in zip(tasks, response.results, strict=True):
@@ -91,9 +110,9 @@ def _enqueue(client: Base, rows: Sequence[Row]) -> dict[Row, Outcome]:
     return outcomes
 
 
-def _attempt(client: Base, request: Message) -> Any:
+async def _attempt(client: Base, request: Message) -> Any:
     """The client's own retries could outlast the relay's lease."""
-    return finish(client._session().connection.attempt(request, _CALL_SECONDS))
+    return await client._session().connection.attempt(request, _CALL_SECONDS)
 
 
 def _outcome_of(error: Exception) -> Outcome:

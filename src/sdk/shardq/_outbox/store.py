@@ -19,7 +19,7 @@ BATCH_BYTES = 2 << 20
 _LISTED = 20
 
 # So that a database that has gone silent is given up. A DSN's own values come first.
-_CONNECTION_DEFAULTS = {
+CONNECTION_DEFAULTS = {
     "fallback_application_name": "shardq outbox",
     "connect_timeout": 10,
     "keepalives_idle": 10,
@@ -87,8 +87,9 @@ _FIRST_HELD = """
 _TAKE_LEASE = """
     UPDATE shardq.outbox_relay
     SET term = term + (holder <> %(holder)s)::integer, holder = %(holder)s,
-        expire_time = clock_timestamp() + make_interval(secs => %(seconds)s)
-    WHERE (holder = %(holder)s OR expire_time < clock_timestamp())
+        expire_time = clock_timestamp() + make_interval(secs => %(seconds)s),
+        trouble = %(trouble)s
+    WHERE (holder = %(holder)s OR expire_time < clock_timestamp() OR trouble <> '' AND %(displace)s)
         AND (SELECT max(version) FROM shardq.outbox_version) = %(version)s
     RETURNING term
 """
@@ -131,7 +132,8 @@ _RECORD = f"""
 _COUNTS = """
     SELECT new.count + held.count, held.count, (SELECT count(*) FROM shardq.outbox_refused),
         coalesce(extract(epoch FROM clock_timestamp() - least(new.oldest, held.oldest)), 0)::float8,
-        CASE WHEN expire_time > clock_timestamp() THEN holder END, forwarded, dropped
+        CASE WHEN expire_time > clock_timestamp() THEN holder END,
+        CASE WHEN expire_time > clock_timestamp() THEN nullif(trouble, '') END, forwarded, dropped
     FROM shardq.outbox_relay,
         (SELECT count(*), min(create_time) AS oldest FROM shardq.outbox) AS new,
         (SELECT count(*), min(create_time) AS oldest FROM shardq.outbox_held) AS held
@@ -170,6 +172,8 @@ class Counts:
     refused: int
     oldest_age_seconds: float
     relay: str | None
+    # Why no router answers it.
+    relay_trouble: str | None
     forwarded: int
     dropped: int
 
@@ -177,7 +181,7 @@ class Counts:
 def parse_dsn(dsn: str) -> dict[str, Any]:
     from psycopg.conninfo import conninfo_to_dict
 
-    return {**_CONNECTION_DEFAULTS, **conninfo_to_dict(dsn), "client_encoding": "utf8"}
+    return {**CONNECTION_DEFAULTS, **conninfo_to_dict(dsn), "client_encoding": "utf8"}
 
 
 @contextmanager
@@ -209,17 +213,31 @@ class Store:
         [(version,)] = self.query("SELECT coalesce(max(version), 0) FROM shardq.outbox_version")
         return int(version)
 
-    def take_lease(self, holder: str, seconds: float) -> int | None:
-        """Takes or renews it. The term is the same only if no other relay has had it meanwhile."""
-        lease = {"holder": holder, "seconds": seconds, "version": schema.VERSION}
+    def take_lease(
+        self, holder: str, seconds: float, *, trouble: str = "", displace: bool = False
+    ) -> int | None:
+        """Takes or renews it. The term is the same only if no other relay has had it meanwhile.
+
+        A holder that reports `trouble` loses it to the first that asks to `displace` it.
+        """
+        lease = {
+            "holder": holder,
+            "seconds": seconds,
+            "trouble": _storable(trouble),
+            "displace": displace,
+            "version": schema.VERSION,
+        }
         for (term,) in self.query(_TAKE_LEASE, lease):
             return int(term)
         schema.check_version(self.version())
         return None
 
+    def is_lease_offered(self) -> bool:
+        return bool(self.query("SELECT 1 FROM shardq.outbox_relay WHERE trouble <> ''"))
+
     def give_up_lease(self, holder: str) -> None:
         self.query(
-            "UPDATE shardq.outbox_relay SET holder = '', expire_time = '-infinity' "
+            "UPDATE shardq.outbox_relay SET holder = '', trouble = '', expire_time = '-infinity' "
             "WHERE holder = %s",
             [holder],
         )
@@ -231,10 +249,9 @@ class Store:
         place = {"destination": destination, "after": after, "most": most}
         return [Row(*row, held=True) for row in self.query(_READ_HELD, place)]  # type: ignore[misc]
 
-    def held_destinations(self) -> list[str]:
-        return [
-            name for (name,) in self.query("SELECT DISTINCT destination FROM shardq.outbox_held")
-        ]
+    def last_held_ids(self) -> dict[str, int]:
+        """By destination."""
+        return dict(self.query("SELECT destination, max(id) FROM shardq.outbox_held GROUP BY 1"))
 
     def first_held(self, rows: Sequence[Row]) -> Mapping[str, list[tuple[str, int]]]:
         """For each of these rows' subjects: the lowest held id of each destination."""

@@ -1,22 +1,21 @@
 """What a relay does for as long as it holds the lease: read, send and record.
 
 A row leaves the table only after the cluster has answered for it, so a crash loses nothing. Only
-the relay's own thread uses the database and the window; other threads make the requests.
+the relay's own thread uses the database and the window; another thread makes the requests.
 """
 
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 from shardq._client import Client
 from shardq._outbox.log import warn_now_and_then
+from shardq._outbox.requests import Requests
 from shardq._outbox.rows import Row, is_topic
-from shardq._outbox.sending import Fate, Outcome, probe, send
+from shardq._outbox.sending import Fate, Outcome, trouble_with
 from shardq._outbox.store import BATCH_BYTES, BATCH_ROWS, Store
 from shardq._outbox.sweeps import Sweep, must_be_held
 from shardq._outbox.window import Window
-from shardq.errors import Error
 
 # NOTIFY would be sooner, but it makes the application's commits take turns.
 POLL_SECONDS = 0.05
@@ -26,15 +25,12 @@ _MOST_POLLING_SHARE = 0.25
 _MOST_NEW_ROWS = 20_000
 _MOST_HELD_ROWS = 10_000
 _MOST_BYTES = 64 << 20
-# Requests at once, by whether they are batches of enqueues and whether their rows are held ones.
-_THREADS = {(True, False): 128, (False, False): 256, (True, True): 32, (False, True): 32}
 _SWEEPS_IN_A_STEP = 8
 # Each publish is a request of its own.
 _HELD_PUBLISHES = 100
-_PROBE_SECONDS = 1.0
+_SECONDS_BETWEEN_PROBES = 0.25
 
 _BEHIND = Outcome(Fate.POSTPONED, "it waits behind an earlier call")
-_LAPSED = Outcome(Fate.POSTPONED, "the relay's lease ran out before it was sent")
 
 
 class TermEnded(Exception):
@@ -53,29 +49,43 @@ class Term:
         self.number = number
         # Until when the lease is surely this relay's. No request starts later.
         self.leads_until = 0.0
-        self._sweeps = {name: Sweep() for name in store.held_destinations()}
+        # Why no router answers this relay.
+        self.trouble = ""
+        # Other relays have been told that they may take the lease at once, so nothing is sent.
+        self.is_offered = False
+        held = store.last_held_ids()
+        self._sweeps = {name: Sweep() for name in held}
+        # An earlier relay may have held a row while one that it must follow was still in progress.
+        # So sweeps wait until the new rows have been read up to here.
+        self._unread_below = max(held.values(), default=0)
         self._client = client._twin()
         self._totals = totals
         self._wake = wake
         self._window = Window()
-        self._pools = {
-            kind: ThreadPoolExecutor(threads, "shardq: relay") for kind, threads in _THREADS.items()
-        }
         self._answers: deque[dict[Row, Outcome]] = deque()
         self._unrecorded: dict[Row, Outcome] = {}
         self._unanswered = 0
         self._poll_at = 0.0
         self._router_answers = False
+        self._requests = Requests(client, self._may_send, self._on_answer)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._unanswered and not self._unrecorded
 
     def step(self, store: Store) -> float:
         """Returns when to call it again, at the latest. After an error it can be called again."""
         self._record(store)
-        if not self._router_answers and not self._probe():
-            return time.monotonic() + _PROBE_SECONDS / 4
+        if not self._router_answers:
+            self._probe()
+        if self.trouble or self.is_offered:
+            # Those that wait in the window are answered as unsent, and so become held.
+            self._send()
+            return time.monotonic() + _SECONDS_BETWEEN_PROBES
         self._send()
         if time.monotonic() >= self._poll_at:
             self._read_new(store)
-        return 0 if self._sweep(store) else self._poll_at
+        return 0 if not self._unread_below and self._sweep(store) else self._poll_at
 
     def finish(self, store: Store) -> bool:
         """Records answers and sends nothing more. True when none is outstanding."""
@@ -84,21 +94,15 @@ class Term:
 
     def close(self) -> None:
         self.leads_until = 0
-        for pool in self._pools.values():
-            pool.shutdown(wait=False, cancel_futures=True)
+        self._requests.close()
         self._client.close()
-        for pool in self._pools.values():
-            pool.shutdown()
 
-    def _probe(self) -> bool:
+    def _probe(self) -> None:
         """While no router answers, rows stay where they are."""
-        try:
-            probe(self._client, _PROBE_SECONDS * 2)
-        except Error as error:
-            warn_now_and_then("the outbox's calls wait for the cluster: %s", error)
-            return False
-        self._router_answers = True
-        return True
+        self.trouble = trouble_with(self._client)
+        self._router_answers = not self.trouble
+        if self.trouble:
+            warn_now_and_then("the outbox's calls wait for the cluster: %s", self.trouble)
 
     def _read_new(self, store: Store) -> None:
         window, began = self._window, time.monotonic()
@@ -114,6 +118,8 @@ class Term:
             waiting = [row for row in rows if must_be_held(row, self._sweeps, first_held)]
             self._unrecorded.update(dict.fromkeys(waiting, _BEHIND))
         window.add(rows)
+        if not may_be_more or rows[-1].id > self._unread_below:
+            self._unread_below = 0
         # Before anything is sent, so that those behind them are held too.
         self._record(store)
         self._send()
@@ -141,19 +147,17 @@ class Term:
         return has_read
 
     def _send(self) -> None:
-        for rows in self._window.take_requests():
-            self._unanswered += 1
-            self._pools[rows[0].action == "enqueue", rows[0].held].submit(self._request, rows)
+        if requests := self._window.take_requests():
+            self._unanswered += len(requests)
+            self._requests.start(requests)
 
-    def _request(self, rows: list[Row]) -> None:
-        """Runs on a pool's thread."""
-        outcomes = dict.fromkeys(rows, _LAPSED)
-        try:
-            if time.monotonic() < self.leads_until:
-                outcomes = send(self._client, rows)
-        finally:
-            self._answers.append(outcomes)
-            self._wake()
+    def _may_send(self) -> bool:
+        """Runs on the requests' thread, as does `_on_answer`."""
+        return time.monotonic() < self.leads_until and not (self.trouble or self.is_offered)
+
+    def _on_answer(self, outcomes: dict[Row, Outcome]) -> None:
+        self._answers.append(outcomes)
+        self._wake()
 
     def _record(self, store: Store) -> None:
         """Memory changes only after the commit, so a failure leaves it all to be recorded later."""

@@ -6,6 +6,7 @@ from typing import Any
 from shardq._api.base import Base
 from shardq._outbox.sending import Fate, send
 from shardq._outbox.store import Store
+from shardq._wire.transports import finish
 
 # While a test has the kit: for each of Django's databases that it has enqueued in, how to forward
 # what waits there. Otherwise None.
@@ -17,7 +18,7 @@ def forward(connection: Any, client: Base, after: int = 0) -> None:
     store = Store(connection)
     while rows := store.read_new(after=after):
         for row in rows:
-            outcome = send(client, [row])[row]
+            outcome = finish(send(client, [row]))[row]
             store.delete_new(row)
             if outcome.fate not in (Fate.FORWARDED, Fate.DROPPED):
                 raise AssertionError(

@@ -50,6 +50,8 @@ CREATE TABLE shardq.outbox_relay (
     holder text NOT NULL DEFAULT '',
     term bigint NOT NULL DEFAULT 0,
     expire_time timestamptz NOT NULL DEFAULT '-infinity',
+    -- Why no router answers the holder. Meanwhile a relay that one does answer may take over.
+    trouble text NOT NULL DEFAULT '',
     forwarded bigint NOT NULL DEFAULT 0,
     dropped bigint NOT NULL DEFAULT 0
 );
