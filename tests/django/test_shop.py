@@ -112,6 +112,23 @@ def test_the_worker_finds_tasks_renews_connections_and_reloads(make_project, own
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(300)
+def test_async_tasks_do_not_close_each_others_connection(make_project, own_cluster):
+    shop = make_project(own_cluster.target)
+    shop.manage("migrate")
+    shop.query("INSERT INTO shop_order VALUES (1, '', 1, ''), (2, '', 1, '') RETURNING id")
+    shop.start_worker("--no-reload", SHORT_CONNECTIONS="1", **CASES)
+    with shardq.Client(own_cluster.target, timeout=90) as client:
+        client.enqueue("cursor", {"reads": True}, key="k", max_attempts=1)
+        client.call("cursor", {"reads": False})
+        client.call("resume")
+        assert client.call("cursor", {"reads": True}, key="k") == 2
+    # Only with the relay's own options does it notice a database that has gone silent.
+    relays = "SELECT FROM pg_stat_activity WHERE application_name = 'shardq outbox' AND datname = "
+    eventually(lambda: shop.query(relays + "current_database()"))
+
+
+@pytest.mark.slow
 def test_the_worker_names_a_mistake(make_project):
     shop = make_project(free_address(), on_postgres=False)
     said = shop.manage("shardq_worker", "--no-reload", "--queues", "absent", status=2)

@@ -1,7 +1,7 @@
 """Makes the worker that `manage.py shardq_worker` runs, in each of its processes."""
 
 import sys
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 
 import django
 from asgiref.sync import sync_to_async
@@ -14,6 +14,9 @@ from shardq._worker.handler import Middleware
 from shardq._worker.worker import Worker
 from shardq._workflows.workflow import Workflow
 from shardq.errors import InvalidArgument
+
+# Those that are running in this process.
+_async_tasks: set[Task] = set()
 
 
 def load_worker(queues: Collection[str], concurrency: int) -> Worker:
@@ -56,7 +59,7 @@ def _adopt(worker: Worker, other: Worker) -> None:
 
 def _renew_connections(task: Task) -> Iterator[None]:
     """Not a part of the worker itself: in the test kit it would end the test's transaction."""
-    _before_task()
+    _before_task(close_old_connections)
     try:
         yield
     finally:
@@ -64,17 +67,27 @@ def _renew_connections(task: Task) -> Iterator[None]:
 
 
 async def _renew_connections_async(task: Task) -> AsyncIterator[None]:
-    """Django makes an async function's queries on one thread, which has the connections."""
-    await sync_to_async(_before_task)()
+    """Django makes all async functions' queries on one thread, so they share its connections."""
+    _async_tasks.add(task)
     try:
+        await sync_to_async(_before_task)(_close_old_unless_shared)
         yield
     finally:
-        await sync_to_async(close_old_connections)()
+        try:
+            await sync_to_async(_close_old_unless_shared)()
+        finally:
+            _async_tasks.discard(task)
 
 
-def _before_task() -> None:
+def _close_old_unless_shared() -> None:
+    """Another task may be in the middle of a cursor, as with `aiterator`."""
+    if len(_async_tasks) <= 1:
+        close_old_connections()
+
+
+def _before_task(close_old: Callable[[], None]) -> None:
     reset_queries()
-    close_old_connections()
+    close_old()
     # Django would notice that the server has dropped one only when the task failed on it.
     for connection in connections.all(initialized_only=True):
         if connection.connection is not None and not connection.is_usable():

@@ -12,7 +12,7 @@ from shardq._api.base import Base
 from shardq._outbox import testing
 from shardq._outbox.drivers import Driver, PresentTransaction, Psycopg2
 from shardq._outbox.rows import Request
-from shardq._outbox.store import Store
+from shardq._outbox.store import CONNECTION_DEFAULTS, Store
 from shardq._wire.transports import Blocking, finish
 from shardq.django._settings import outbox_alias
 from shardq.errors import NotFound
@@ -101,5 +101,9 @@ def _send_without_commit(alias: str, _: Base) -> None:
 def connect_to_outbox() -> Iterator[Any]:
     """For a relay. It is the driver's own connection, so DEBUG does not log every poll."""
     with closing(connections.create_connection(outbox_alias())) as connection:
+        options = {**CONNECTION_DEFAULTS, **connection.settings_dict["OPTIONS"]}
+        # It stays open, so it would take one of a pool's places for good.
+        options.pop("pool", None)
+        connection.settings_dict = {**connection.settings_dict, "OPTIONS": options}
         connection.set_autocommit(True)
         yield connection.connection

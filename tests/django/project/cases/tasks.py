@@ -72,3 +72,25 @@ def forked() -> int:
 @worker.task("version")
 def version() -> str:
     return "before the edit"
+
+
+_reading, _resume = asyncio.Event(), asyncio.Event()
+
+
+@worker.task("cursor", concurrency=2)
+async def share_a_connection(reads: bool) -> int:
+    """One task holds a cursor open while others begin and end."""
+    if not reads:
+        await _reading.wait()
+        return 0
+    seen = 0
+    async for _ in Order.objects.aiterator(chunk_size=1):
+        _reading.set()
+        await _resume.wait()
+        seen += 1
+    return seen
+
+
+@worker.task("resume")
+async def resume() -> None:
+    _resume.set()
