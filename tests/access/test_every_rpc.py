@@ -12,7 +12,7 @@ from google.protobuf.message_factory import GetMessageClass
 from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_router.access.rules import RULES
 from shardq_router.http.app import build_app
-from shardq_router.http.console.routes import PAGES
+from shardq_router.http.console.routes import ACTIONS, PAGES
 from tests.access.files import write
 from tests.access.secured import METHODS, RIGHTS, is_serving
 
@@ -158,6 +158,7 @@ ROUTES = {
     ("POST", "/v1/queues/{queue}/tasks"): PRODUCERS,
     ("GET", "/metrics"): {"scraper", "root"},
 }
+CONSOLE = [("GET", path) for path in PAGES] + [("POST", path) for path in ACTIONS]
 
 
 @pytest.mark.parametrize(("method", "path"), ROUTES)
@@ -177,11 +178,11 @@ def test_only_the_right_tokens_may_use_a_route(secured, ours, method, path):
 def test_every_route_is_tested_here(tmp_path):
     app = build_app(Mock(), ConfigWatcher(write(tmp_path)), bool, Mock())
     paths = {route.path for route in app.routes if not route.path.startswith("/static/")}
-    tested = {path.partition("?")[0] for _, path in [*ROUTES, *PAGES]}
+    tested = {path.partition("?")[0] for _, path in [*ROUTES, *CONSOLE]}
     assert paths == tested | {"/healthz", "/openapi.json", "/v1/{service}/{rpc}"}
 
 
-@pytest.mark.parametrize(("method", "path"), [it for it in PAGES if not it[1].startswith("/log")])
+@pytest.mark.parametrize(("method", "path"), [it for it in CONSOLE if it[1][:4] != "/log"])
 def test_the_console_sends_strangers_to_its_login(secured, method, path):
     send = getattr(secured.http_as(None), method.lower())
     for cookie in ("", "shardq_token=wrong"):
