@@ -19,8 +19,6 @@ from shardq_cluster.config.switches import TEST_CLOCK_VARIABLE
 from tests.support.stubs import seconds
 
 SECONDS_A_MINUTE = 3
-# Enough for a run to span a few such minutes.
-TASKS = 300_000
 
 
 def step(api, minutes):
@@ -47,8 +45,11 @@ def stepping(api, minutes):
         thread.join()
 
 
-def history(stage, count=3500, runs=3):
-    """Thousands of queues whose figures all change each minute, and a minute every 3 s."""
+def history(stage, count=3500, tasks=300_000, runs=3):
+    """Thousands of queues whose figures all change each minute, and a minute every 3 s.
+
+    There must be enough tasks for a run to span a few such minutes.
+    """
     names = [f"late{number}" for number in range(count)]
     with stage.cluster(shards=2, env={TEST_CLOCK_VARIABLE: "1"}) as cluster:
         api, entry = cluster.api, forgetful(stage, cluster, lease=seconds(86_400))
@@ -69,7 +70,7 @@ def history(stage, count=3500, runs=3):
 
         def speed_while(minutes):
             with stepping(api, minutes):
-                return lifecycle(entry, TASKS)[0]
+                return lifecycle(entry, tasks)[0]
 
         without, with_it = cpu_of_a_step(2), cpu_of_a_step(1)
         assert recorded() >= 2, "the minutes were not recorded"

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from playwright.sync_api import expect
 
 from shardq.v1.chain_service_pb2 import CHAIN_STATE_ABORTED, CHAIN_STATE_DONE
@@ -53,6 +54,22 @@ def test_a_double_click_a_reload_and_a_stale_tab_rerun_a_step_once(api, queue, p
     expect(stale.locator("#problem")).to_have_count(0)
     assert api.chain("Get", queue).state == CHAIN_STATE_DONE
     assert api.stats(queue).totals.enqueued == 2
+
+
+def test_a_second_press_while_the_first_is_on_its_way_sends_nothing(api, queue, page):
+    api.enqueue(queue)
+    page.goto(f"/queue?name={queue}")
+    stopped = button(page, "Pause").evaluate(
+        """(button) => {
+          const stopped = [];
+          addEventListener("submit", (event) => stopped.push(event.defaultPrevented));
+          button.click();
+          button.click();
+          return stopped;
+        }"""
+    )
+    assert stopped == [False, True]
+    expect(page.get_by_role("status")).to_have_text("The queue was paused.")
 
 
 def test_the_second_click_of_two_does_not_press_what_the_first_brought(api, queue, page):
@@ -134,14 +151,19 @@ def test_a_move_explains_a_mistake_and_asks_about_a_surprise(api, queue, page, s
     assert api.get(queue, "k").due_time.ToDatetime(UTC) > expiry
 
 
-def test_a_zero_in_the_breaker_is_refused_beside_its_field(api, queue, page):
-    api.enqueue(queue)
+@pytest.mark.parametrize(
+    ("label", "advice"),
+    [("Failure ratio", "must be above 0"), ("Max pending", "0 would switch it off")],
+)
+def test_a_misleading_zero_is_refused_beside_its_field(api, queue, page, label, advice):
+    api.configure(queue, max_pending=50)
+    before = api.call("GetQueue", name=queue).queue
     page.goto(f"/queue?name={queue}")
-    page.get_by_label("Failure ratio").fill("0")
+    page.get_by_label(label).fill("0")
     button(page, "Save settings").click()
-    expect(page.get_by_label("Failure ratio")).to_be_focused()
-    expect(page.locator("#mistake")).to_contain_text("must be above 0")
-    assert not api.call("GetQueue", name=queue).queue.HasField("breaker")
+    expect(page.get_by_label(label)).to_be_focused()
+    expect(page.locator("#mistake")).to_contain_text(advice)
+    assert api.call("GetQueue", name=queue).queue == before
 
 
 def test_pausing_keeps_unsaved_settings(api, queue, page):

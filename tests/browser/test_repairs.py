@@ -1,7 +1,15 @@
 from playwright.sync_api import expect
 
 from tests.browser.controls import ask, button
-from tests.router.console.scenes import HTML, failed_chain, kill, require_tokens
+from tests.router.console.scenes import (
+    HTML,
+    chained_traceback,
+    failed_chain,
+    kill,
+    kill_each,
+    require_tokens,
+    traceback_of,
+)
 
 
 def test_a_failed_chain_is_found_rerun_and_seen_to_finish(api, queue, page):
@@ -38,6 +46,23 @@ def test_dead_tasks_are_redriven_with_progress(api, queue, page, screenshots):
     page.screenshot(path=screenshots / "redrive-done.png")
     assert {task.key[0] for task in api.pull_exactly(queue, 40)} == {"a"}
     assert api.stats(queue).dead == 3
+
+
+def test_each_kind_of_error_is_a_row_and_a_redrive_takes_only_its_own(api, queue, page):
+    kill_each(api, queue, [f"order {number} not found" for number in range(280)], "order")
+    kill(api, queue, 150, traceback_of(TimeoutError("timed out")), "plain")
+    kill(api, queue, 100, chained_traceback(), "chained")
+    page.goto(f"/dead?queue={queue}")
+    kinds = ["order * not found", "TimeoutError: timed out", "RuntimeError: do not retry"]
+    expect(page.locator("tbody code")).to_have_text(kinds)
+    expect(page.locator("[data-label=Tasks]")).to_have_text(["280", "150", "100"])
+
+    button(page.get_by_role("row").filter(has_text=kinds[1]), "Redrive…").click()
+    expect(page.locator("#matched")).to_have_text("150")
+    button(page, "Redrive them").dblclick()
+    expect(page.locator("#head .badge")).to_have_text("done")
+    assert {task.key[:5] for task in api.pull_exactly(queue, 150)} == {"plain"}
+    assert api.stats(queue).dead == 380
 
 
 def test_html_in_a_key_a_payload_and_an_error_is_plain_text(api, queue, page):

@@ -71,6 +71,32 @@ def test_a_chain_is_retried_and_aborted_only_as_it_was_seen(api, client, queue):
     assert client.retry_chain(queue, expect=aborted).state == "running"
 
 
+def test_the_command_line_previews_a_retry_and_does_only_that(cluster, api, queue):
+    cli = Cli(cluster.target)
+    failed_chain(api, queue, queue)
+    failed = api.chain("Get", queue).revision
+    aborted = cli.json("chain", "abort", queue, "--if-revision", failed)["revision"]
+    retry = ("chain", "retry", queue, "--from-step", "reserve", "--only-step")
+    assert cli(*retry, "--dry-run").stdout == (
+        "Would run reserve, boot, bill. The abort would be undone. "
+        f"To do only that, add --if-revision {aborted}.\n"
+    )
+    assert "has changed" in cli(*retry, "--if-revision", failed, status=1).stderr
+    assert not api.pull(queue)
+    cli(*retry, "--if-revision", aborted)
+    assert api.pull_one(queue).chain.step == "reserve"
+
+
+def test_the_command_line_confirms_a_count_once(cluster, api, queue):
+    cli = Cli(cluster.target)
+    kill(api, queue, 3, "no")
+    count = cli.json("bulk", "retry", queue, "--dry-run")
+    first = cli.json("operation", "confirm", count["id"])
+    api.settle(api.pull_one(queue), "fail", error="no", permanent=True)
+    assert cli.json("operation", "confirm", count["id"]) == first
+    assert (first["changed"], api.stats(queue).dead) == (3, 1)
+
+
 def test_a_confirmation_runs_once_and_stops_where_its_count_did(api, client, queue):
     api.enqueue(queue, "dies later")
     late = api.pull_one(queue, lease=seconds(3600))
