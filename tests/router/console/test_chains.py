@@ -1,4 +1,5 @@
 from shardq.v1.chain_service_pb2 import CHAIN_STATE_ABORTED, CHAIN_STATE_DONE
+from shardq_cluster.values.error_text import main_line
 from tests.router.console.scenes import HTML, failed_chain
 from tests.support.stubs import seconds
 
@@ -48,6 +49,20 @@ def test_the_card_shows_each_step_and_reruns_one(api, queue, visitor):
     card.press("Rerun the step", within=card.one(id="step-1"), later="rerun")
     api.settle(api.pull_one(queue))
     assert api.pull_one(queue).chain.step == "boot"
+
+
+def test_a_long_traceback_keeps_its_cause_wherever_a_chain_shortens_it(api, queue, visitor):
+    frames = '  File "billing.py", line 7, in charge\n    return charge(order)\n' * 60
+    error = f"Traceback (most recent call last):\n{frames}TimeoutError: no answer"
+    api.chain("Start", queue, steps=[{"queue": queue}, {"queue": queue}])
+    api.settle(api.pull_one(queue), "fail", error=error, retry_delay=seconds(0))
+    api.settle(api.pull_one(queue))
+    api.settle(api.pull_one(queue), "fail", error=error, permanent=True)
+
+    card = visitor.get("/chain", id=queue)
+    assert [step.all("code")[0].text for step in card.all("li")] == ["TimeoutError: no answer"] * 2
+    shortened = api.chain("Get", queue).error
+    assert len(shortened) < 2100 and main_line(shortened) == "TimeoutError: no answer"
 
 
 def test_abort(api, queue, visitor):

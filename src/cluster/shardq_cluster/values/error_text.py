@@ -1,4 +1,4 @@
-"""Tasks' errors, as listings show and group them."""
+"""Tasks' errors, as they are shortened, shown and grouped."""
 
 import re
 
@@ -6,6 +6,7 @@ ANY = "*"
 _LINE_CHARACTERS = 200
 # Ids and URLs shrink, so more of a line is read for its kind.
 _KIND_SOURCE_CHARACTERS = 1000
+_KEPT_HEAD, _KEPT_TAIL = 500, 1500
 _FRAME = "  File "
 _CHAINED = ("\nThe above exception was the direct cause", "\nDuring handling of the above")
 _GROUP_MARGIN = re.compile(r"^ +\| ", re.MULTILINE)
@@ -17,6 +18,14 @@ _WORD = re.compile(
     re.VERBOSE,
 )
 _ID = re.compile(r"\d|^[a-f]{8,}$|^[A-F]{8,}$")
+
+
+def abridged(error: str) -> str:
+    """A long error loses its middle: a Python traceback ends with its cause, and most other
+    errors start with it."""
+    if len(error) <= _KEPT_HEAD + _KEPT_TAIL:
+        return error
+    return f"{error[:_KEPT_HEAD]}\n[...]\n{error[-_KEPT_TAIL:]}"
 
 
 def exception_lines(error: str) -> list[str]:

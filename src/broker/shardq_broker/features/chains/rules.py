@@ -29,11 +29,10 @@ from shardq_cluster.format.identity import identity_of, names_of, slot_for
 from shardq_cluster.format.times import micros, timestamp
 from shardq_cluster.v1.records_pb2 import Parcel
 from shardq_cluster.values.chain_reruns import steps_to_run
+from shardq_cluster.values.error_text import abridged
 
 ENDED = (api.CHAIN_STATE_DONE, api.CHAIN_STATE_FAILED, api.CHAIN_STATE_ABORTED)
 _LARGE_BYTES = 64 << 10
-# With 100 steps, longer errors would crowd a response.
-_KEPT_ERROR_CHARACTERS = 2000
 
 
 def present_step(chain: api.Chain) -> api.Step | None:
@@ -83,7 +82,8 @@ def follow_step(shard: Shard, row: Row, task: Row) -> None:
     if row.flags & CANCELLING:
         finish(shard, row, with_content(row, chain), CANCELLED)
     elif task.lane == DONE:
-        step.last_error = step.last_error[:_KEPT_ERROR_CHARACTERS]
+        # With 100 steps, whole errors would crowd a response.
+        step.last_error = abridged(step.last_error)
         _start_next_step(shard, row, chain)
     else:
         why = f"died: {step.last_error}" if task.lane == DEAD else "was cancelled or deleted"
@@ -217,7 +217,7 @@ def _end(
     shard: Shard, row: Row, chain: api.Chain, state: api.ChainState.ValueType, error: str
 ) -> None:
     chain.revision += 1
-    chain.state, chain.error = state, error[:_KEPT_ERROR_CHARACTERS]
+    chain.state, chain.error = state, abridged(error)
     chain.finish_time.CopyFrom(timestamp(shard.now))
     _notify(shard, row.identity, chain, chain.notify)
 

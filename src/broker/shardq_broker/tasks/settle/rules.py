@@ -34,10 +34,9 @@ from shardq_cluster.format.identity import NONCE_BYTES
 from shardq_cluster.format.times import micros, timestamp
 from shardq_cluster.link.outcomes import TOO_LARGE, UNDELIVERABLE, UNKNOWN
 from shardq_cluster.v1.records_pb2 import Details
+from shardq_cluster.values.error_text import abridged
 
 _LAST_ATTEMPTS = 10
-# A Python traceback ends with its message; most other errors start with it.
-_ERROR_HEAD, _ERROR_TAIL = 500, 1500
 
 
 def settle(shard: Shard, token: bytes, settlement: api.Settlement) -> int:
@@ -157,14 +156,12 @@ def _fail(shard: Shard, lease: Lease, fail: api.Fail, ended_at: int, lapsed: int
 
 
 def _add_to_history(details: Details, lease: Lease, error: str, ended_at: int) -> None:
-    if len(error) > _ERROR_HEAD + _ERROR_TAIL:
-        error = f"{error[:_ERROR_HEAD]}\n[...]\n{error[-_ERROR_TAIL:]}"
     details.history.add(
         attempt=lease.row.attempts + 1,
         start_time=timestamp(lease.started_at) if lease.started_at else None,
         end_time=timestamp(ended_at),
         worker=lease.worker,
-        error=error,
+        error=abridged(error),
     )
     del details.history[1:-_LAST_ATTEMPTS]
 
