@@ -176,7 +176,7 @@ def test_pausing_keeps_unsaved_settings(api, queue, page):
     button(page, "Pause").click()
     expect(button(page, "Resume")).to_be_visible()
     expect(page.get_by_label("Max attempts")).to_have_value("9")
-    expect(page.get_by_text("Not saved yet.")).to_be_visible()
+    expect(page.get_by_text("Not saved yet.")).to_be_in_viewport()
     button(page, "Save settings").click()
     expect(page.get_by_role("status")).to_have_text("The settings were saved.")
     assert api.call("GetQueue", name=queue).queue.max_attempts == 9

@@ -57,3 +57,18 @@ def test_charts_show_last_night_and_what_is_unknown(make_cluster, open_page, que
     page.reload()
     expect(page.locator("[data-range=day]")).to_have_attribute("aria-current", "true")
     expect(note).to_contain_text("History cannot be read")
+
+
+def test_a_count_that_stopped_early_is_a_bound_in_the_charts_key(api, queue, page):
+    def stop_early(route):
+        # Only a queue too large for a test makes a broker say so.
+        response = route.fetch()
+        body = re.sub(r"(dueIsLowerBound\S+) false", r"\1 true", response.text())
+        route.fulfill(response=response, body=body)
+
+    api.fill(queue, 3)
+    page.route("**/queue?*", stop_early)
+    page.goto(f"/queue?name={queue}")
+    expect(page.locator("[data-measure=due]")).to_have_text("due ≥ 3")
+    expect(page.locator("[data-measure=pending]")).to_have_text("pending 3")
+    page.unroute_all(behavior="wait")

@@ -7,6 +7,9 @@ from shardq_router.http.console.routes import PAGES
 from tests.browser.shop import LONG, LONG_TEXT, add_long_names, open_shop
 from tests.support.waiting import eventually
 
+# Each test takes some 80 pictures.
+pytestmark = pytest.mark.timeout(400)
+
 LISTS = ["/", "/tasks", "/dead", "/chains", "/schedules", "/workers", "/operations", "/cluster"]
 EVERYDAY = {
     **{path[1:] or "queues": path for path in LISTS},

@@ -11,6 +11,7 @@ def test_every_page_names_a_lost_shard_and_recovers_by_itself(make_cluster, open
     owners = wanted_owners({"a": 1, "b": 1})
     prefix = next(f"k{n}-" for n in range(99) if owners[slot_for(f"k{n}-0")] == "b")
     kill(cluster.api, "orders", 1, "no stock", prefix)
+    cluster.api.fill("mail", 40)
     task = f"/task?queue=orders&key={prefix}0"
     # What each shows once the shard is back.
     wanted = {
@@ -36,6 +37,8 @@ def test_every_page_names_a_lost_shard_and_recovers_by_itself(make_cluster, open
         for untruth in "No queues", "No dead tasks", "No tasks match", "search stopped":
             expect(tab.locator("main")).not_to_contain_text(untruth)
     expect(tabs["/cluster"].locator("#totals")).to_contain_text("≥")
+    for figure in "In/s", "Due", "Oldest due":
+        expect(tabs["/"].locator(f'#queue-mail [data-label="{figure}"]')).to_contain_text("≥")
 
     cluster.brokers["b"].start()
     for path, tab in [*tabs.items(), (task, acting)]:

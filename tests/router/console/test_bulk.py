@@ -11,8 +11,12 @@ from tests.router.console.visitor import Visitor
 from tests.support.waiting import eventually
 
 
+def has_ended(page):
+    return "so far" not in page.one(id="progress").text
+
+
 def once_ended(page):
-    return eventually(lambda: (fresh := page.reload()) and "Ended" in fresh.text and fresh)
+    return eventually(lambda: (fresh := page.reload()) and has_ended(fresh) and fresh)
 
 
 def test_one_error_is_counted_confirmed_and_redriven_once(api, queue, visitor):
@@ -35,7 +39,8 @@ def test_one_error_is_counted_confirmed_and_redriven_once(api, queue, visitor):
     assert api.stats(queue).dead == 2
     again = question.press("Redrive them", rate="7")
     assert again.address == f"{started.address}&notice=confirmed-before"
-    assert any(queue in row["Filter"] for row in visitor.get("/operations").rows())
+    listed = [row for row in visitor.get("/operations").rows() if queue in row["Filter"]]
+    assert [row["Operation"] for row in listed] == ["Redrive", "Redrive dry run"]
 
 
 def test_a_redrive_among_chained_tracebacks_takes_exactly_its_row(api, queue, visitor):

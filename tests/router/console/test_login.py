@@ -54,6 +54,12 @@ def test_logging_in_leads_to_the_page_that_was_wanted(visitor):
     assert page.reload().address.startswith("/login")
 
 
+def test_the_csrf_token_outlasts_a_restart_of_the_browser(visitor):
+    before = csrf_of(visitor.log_in("ops-secret"))
+    visitor.cookies.clear_session_cookies()
+    assert csrf_of(visitor.get("/")) == before
+
+
 def test_cookies_are_secure_behind_a_proxy_that_ends_tls(visitor):
     assert "Secure" in visitor.get("/login", {"x-forwarded-proto": "https"}).headers["set-cookie"]
 

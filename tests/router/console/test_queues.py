@@ -169,3 +169,10 @@ def test_due_tasks_without_a_consumer_are_a_warning_until_one_comes(api, queue, 
         eventually(lambda: not visitor.get("/queue", name=queue).all(id="no-consumer"))
         [row] = eventually(lambda: visitor.get("/workers", queue=queue).rows())
     assert (row["Worker"], row["Tasks held"], row["Queues"]) == (HTML, "1", queue)
+
+
+def test_the_warning_allows_for_a_consumer_that_is_busy_between_pulls(api, queue, visitor):
+    api.fill(queue, 2)
+    api.pull_one(queue, lease=seconds(3600))
+    [warning] = eventually(lambda: visitor.get("/queue", name=queue).all(id="no-consumer"))
+    assert "pulls only between tasks" in warning.text

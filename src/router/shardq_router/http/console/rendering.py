@@ -39,6 +39,7 @@ templates.filters.update(
     exception_lines=exception_lines,
     innermost_frame=wording.innermost_frame,
     main_line=main_line,
+    operation_verb=wording.operation_verb,
     relative=wording.relative,
     rough_span=wording.rough_span,
     share_done=wording.share_done,

@@ -14,6 +14,8 @@ from starlette.responses import Response
 _TOKEN = "shardq_token"
 _NONCE = "shardq_csrf"
 _LOGIN_SECONDS = 12 * 3600
+# It outlasts a restart of the browser, whose tabs would otherwise each be given their own at once.
+_NONCE_SECONDS = 365 * 24 * 3600
 
 
 class Session:
@@ -42,7 +44,9 @@ class Session:
 
     def keep(self, response: Response) -> None:
         if not self._sent_nonce:
-            response.set_cookie(_NONCE, self._nonce, httponly=True, secure=self._secure)
+            response.set_cookie(
+                _NONCE, self._nonce, _NONCE_SECONDS, httponly=True, secure=self._secure
+            )
 
     def log_in(self, response: Response, token: str) -> None:
         value = quote(token, safe="")

@@ -76,7 +76,8 @@ class Visit:
         assert self.principal
         [service] = request.DESCRIPTOR.file.services_by_name
         rpc = request.DESCRIPTOR.name.removesuffix("Request")
-        self.sent_change |= not rpc.startswith(("Get", "List", "Summarize"))
+        reads = rpc.startswith(("Get", "List", "Summarize")) or getattr(request, "dry_run", False)
+        self.sent_change |= not reads
         response = await self.api.invoke(self.principal, f"{service}/{rpc}", request)
         self._missing.update(getattr(response, "unreachable_shards", ()))
         return response

@@ -8,7 +8,8 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from shardq.v1.task_pb2 import Task, TaskState
+from shardq.v1.admin_service_pb2 import Operation
+from shardq.v1.task_pb2 import TASK_STATE_DEAD, Task, TaskState
 from shardq_cluster.values import typed_times
 
 _SECOND = timedelta(seconds=1)
@@ -45,6 +46,12 @@ def enum_word(message: Message, field: str) -> str:
 
 def state_word(state: TaskState.ValueType) -> str:
     return enum_word(Task(state=state), "state")
+
+
+def operation_verb(operation: Operation) -> str:
+    kind = enum_word(operation, "kind")
+    redrives = kind == "retry" and operation.filter.state == TASK_STATE_DEAD
+    return "Redrive" if redrives else kind.capitalize()
 
 
 def innermost_frame(error: str) -> str:

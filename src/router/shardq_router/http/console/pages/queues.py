@@ -64,5 +64,11 @@ def _sample(stats: QueueStats) -> str:
     levels = {name: getattr(stats, name) for name in ("pending", "due", "leased")}
     levels["age"] = stats.oldest_due_age.ToMilliseconds() / 1000
     totals = {name: getattr(stats.totals, name) for name in ("enqueued", "completed", "failed")}
-    missing = ",".join(stats.unreachable_shards)
-    return json.dumps({"levels": levels, "totals": totals, "missing": missing})
+    return json.dumps(
+        {
+            "levels": levels,
+            "totals": totals,
+            "missing": ",".join(stats.unreachable_shards),
+            "dueIsLowerBound": stats.due_is_lower_bound,
+        }
+    )

@@ -25,6 +25,8 @@ function label(value, measure) {
   return compact.format(value / size) + unit;
 }
 
+const pointLabel = ({ value = null, partial }, measure) => (partial && value !== null ? "≥ " : "") + label(value, measure);
+
 function add(svg, tag, attributes, text = "") {
   const element = document.createElementNS(svg.namespaceURI, tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
@@ -103,16 +105,15 @@ function drawChart(figure, queues, shown, unknown) {
   }
   keys.forEach((key, index) => {
     plot(svg, lines[index], key.dataset.colour, x, y);
-    const { value = null, partial } = pointAt(lines[index], pointedAt) ?? {};
-    key.querySelector("b").textContent = (partial && value !== null ? "≥ " : "") + label(value, key.dataset.measure);
+    key.querySelector("b").textContent = pointLabel(pointAt(lines[index], pointedAt) ?? {}, key.dataset.measure);
   });
 }
 
 function drawRow(row, queue) {
   for (const cell of row.querySelectorAll("[data-rate]")) {
-    const { value } = liveSeries([queue], cell.dataset.rate).at(-1);
-    cell.textContent = label(value);
-    cell.classList.toggle("muted", !value);
+    const latest = liveSeries([queue], cell.dataset.rate).at(-1);
+    cell.textContent = pointLabel(latest);
+    cell.classList.toggle("muted", !latest.value);
   }
   for (const svg of row.querySelectorAll(".spark")) {
     const { width, height } = svg.viewBox.baseVal;
@@ -140,7 +141,7 @@ function drawCharts() {
     else tab.removeAttribute("aria-current");
   }
   const problem = range !== "live" && historyProblem();
-  const grey = unknown.length ? "Grey is unknown, as while a shard was down." : "";
+  const grey = unknown.length ? "Grey is unknown: recording had not begun, or a shard was down." : "";
   document.getElementById("charts-note").textContent = problem ? `History cannot be read: ${problem}.` : grey;
 }
 

@@ -5,7 +5,7 @@ export const KEPT_MS = 5 * 60_000;
 export const GAP_MS = 30_000;
 const STORE = "shardq-samples";
 
-// Oldest first: {at, address, queues: {name: {missing, levels, totals}}}.
+// Oldest first: {at, address, queues: {name: {missing, dueIsLowerBound, levels, totals}}}.
 let samples = JSON.parse(sessionStorage.getItem(STORE) ?? "[]");
 addEventListener("pagehide", () => sessionStorage.setItem(STORE, JSON.stringify(samples)));
 
@@ -29,12 +29,13 @@ function reading(index, queue, measure) {
   return gained < 0 || elapsed > GAP_MS ? null : (gained * 1000) / elapsed;
 }
 
-// Points, oldest first. One that is `partial` lacks a shard, so its value is a lower bound.
+// Points, oldest first. One that is `partial` is a lower bound: it lacks a shard, or counting stopped.
 export function liveSeries(queues, measure) {
   return samples.map((sample, index) => {
     const values = queues.map((queue) => reading(index, queue, measure));
     const total = measure === "age" ? Math.max(...values) : values.reduce((a, b) => a + b, 0);
-    const partial = Object.values(sample.queues).some(({ missing }) => missing);
+    const stopped = measure === "due" && queues.some((queue) => entry(sample, queue)?.dueIsLowerBound);
+    const partial = stopped || Object.values(sample.queues).some(({ missing }) => missing);
     return { at: sample.at, value: values.includes(null) ? null : total, partial, live: true };
   });
 }
