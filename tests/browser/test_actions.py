@@ -9,6 +9,7 @@ from shardq.v1.chain_service_pb2 import CHAIN_STATE_ABORTED, CHAIN_STATE_DONE
 from tests.browser.controls import ask, button
 from tests.router.console.scenes import failed_chain, kill, require_tokens
 from tests.support.stubs import seconds
+from tests.support.waiting import eventually
 
 
 def operations_on(api, queue):
@@ -50,6 +51,7 @@ def test_a_double_click_a_reload_and_a_stale_tab_rerun_a_step_once(api, queue, p
     button(stale, "Rerun the step").click()
     expect(stale.get_by_role("alert")).to_contain_text("Nothing was done: the chain has changed")
     expect(stale.locator(".ask[open]")).to_have_count(0)
+    expect(stale).to_have_url(f"/chain?id={queue}&step=bill")
     stale.reload()
     expect(stale.locator("#problem")).to_have_count(0)
     assert api.chain("Get", queue).state == CHAIN_STATE_DONE
@@ -81,6 +83,21 @@ def test_the_second_click_of_two_does_not_press_what_the_first_brought(api, queu
     page.mouse.up(click_count=2)
     assert page.evaluate("document.body.hasAttribute('aria-busy')") is False
     assert api.call("GetQueue", name=queue).queue.paused
+
+
+def test_no_button_is_shown_before_its_guard_has_loaded(api, queue, page):
+    api.enqueue(queue)
+    held = []
+    page.route("**/forms.js", lambda route: held.append(route))
+    page.goto(f"/queue?name={queue}", wait_until="commit")
+    is_styled = "() => document.styleSheets.length === 2 && document.readyState !== 'loading'"
+    eventually(lambda: page.evaluate(is_styled) and held)
+    page.evaluate("requestAnimationFrame(() => window.shown = true); 0")
+    # Enough round trips for a page that could be shown to have been.
+    for _ in range(50):
+        assert page.evaluate("window.shown") is None
+    held[0].continue_()
+    eventually(lambda: page.evaluate("window.shown"))
 
 
 def test_a_count_starts_one_operation_and_a_stopped_one_can_go_on(api, queue, page):
