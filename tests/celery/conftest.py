@@ -101,6 +101,7 @@ def make_shop(request, tmp_path_factory, monkeypatch):
     # A busy machine must not look like a shard that is down.
     monkeypatch.setattr("shardq.celery._broker._TIMEOUT_SECONDS", 60)
     monkeypatch.setattr("shardq.celery._broker._QUICK_TIMEOUT_SECONDS", 60)
+    monkeypatch.setattr("shardq.celery._listeners._PAUSE_SECONDS", 60)
 
     def make(target=None, namespace=None, **settings):
         target = target or request.getfixturevalue("cluster").target

@@ -70,6 +70,10 @@ def flaky(task):
 
 
 if "SHOP_SETTINGS" in os.environ:
+    if "SHOP_PATIENT" in os.environ:
+        from shardq.celery import _broker, _hedging
+
+        _broker._QUICK_TIMEOUT_SECONDS, _hedging._MOST_TRIES = 60, 40
     app = create_app(json.loads(os.environ["SHOP_SETTINGS"]))
     signals.worker_ready.connect(lambda sender, **_: note(f"{sender.hostname} ready"), weak=False)
     signals.task_revoked.connect(lambda request, **_: note(f"{request.id} revoked"), weak=False)

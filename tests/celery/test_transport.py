@@ -189,6 +189,23 @@ def test_inspecting_again_and_again_takes_one_queue(shop, client):
     assert len(list(client.list_queues(f"{shop.namespace}.celery.listener."))) == 1
 
 
+@pytest.mark.parametrize("durable", [False, True])
+def test_a_reply_queue_is_there_before_each_command_goes(make_shop, client, monkeypatch, durable):
+    shop = make_shop(control_queue_durable=durable, control_queue_exclusive=False)
+    publish, found = shardq.Client.publish, []
+
+    def look_and_publish(*arguments, **options):
+        found.append(list(client.list_queues(f"{shop.namespace}.celery.listener.")))
+        return publish(*arguments, **options)
+
+    monkeypatch.setattr(shardq.Client, "publish", look_and_publish)
+    # Otherwise the queue of the command before serves again.
+    monkeypatch.setattr("shardq.celery._listeners._REUSE_SECONDS", 0)
+    for count in range(1, 4):
+        shop.app.control.ping(timeout=0.01)
+        assert len(found[-1]) == count
+
+
 def test_a_full_queue_is_an_operational_error(shop, client):
     client.update_queue(shop.queue, max_pending=1)
     with pytest.raises(OperationalError, match="max_pending"):
@@ -241,5 +258,10 @@ def test_the_transport_imports_only_the_public_api():
 
 def test_the_suites_verdict_can_fail():
     assert compare({"a": "passed"}, {"a": "passed"}) == ([], [])
-    for on_redis, on_shardq in [("passed", "failed"), ("passed", "skipped"), ("failed", "failed")]:
+    for on_redis, on_shardq in [
+        ("passed", "failed"),
+        ("passed on a retry", "failed"),
+        ("passed", "skipped"),
+        ("failed", "failed"),
+    ]:
         assert compare({"a": on_redis}, {"a": on_shardq})[1]

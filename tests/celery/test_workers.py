@@ -14,6 +14,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from celery import chain, chord, states
 from kombu import Queue
+from kombu.exceptions import OperationalError
 
 import shardq
 from shardq.celery._revokes import KEPT_FOR
@@ -190,6 +191,65 @@ def test_a_worker_starts_and_works_with_a_shard_down(make_cluster, make_shop):
     ping(shop)
 
 
+def test_a_revoke_on_a_shard_that_is_down_holds_back_its_tasks_retry(make_cluster, make_shop):
+    """A retry has a key of its own, so it may be on another shard than its id."""
+    cluster = make_cluster(shards=2)
+    shop = make_shop(cluster.target)
+    retries = [shop.task("mark").apply_async(("revoked",), retries=1) for _ in range(60)]
+    shop.app.control.revoke([each.id for each in retries])
+    for _ in range(30):
+        shop.task("mark").delay("others")
+    cluster.brokers["b"].kill()
+    shop.worker()
+    shop.wait_for("others")
+    cluster.brokers["b"].start()
+    for retry in retries:
+        eventually(lambda id=retry.id: shop.notes(f"{id} revoked") + shop.notes("revoked"), 60)
+    assert not shop.notes("revoked")
+
+
+def test_commands_and_replies_go_round_a_shard_that_is_down(make_cluster, make_shop, monkeypatch):
+    """A call to that shard takes a minute here, which is too long for a reply to wait."""
+    monkeypatch.setattr("shardq.celery._listeners._PAUSE_SECONDS", 0.5)
+    monkeypatch.setattr("shardq.celery._hedging._MOST_TRIES", 40)
+    monkeypatch.setenv("SHOP_PATIENT", "1")
+    cluster = make_cluster(shards=2)
+    shop = make_shop(cluster.target)
+    worker = shop.worker()
+    ping(shop)
+    cluster.brokers["b"].kill()
+    for _ in range(12):
+        assert shop.app.control.ping(timeout=30, limit=1) == [{worker.name: {"ok": "pong"}}]
+
+
+def test_a_revoke_that_cannot_be_stored_reaches_workers_and_says_so(
+    make_cluster, make_shop, monkeypatch
+):
+    cluster = make_cluster(shards=2)
+    monkeypatch.setattr("shardq.celery._broker._TIMEOUT_SECONDS", 5)
+    monkeypatch.setattr("shardq.celery._broker._QUICK_TIMEOUT_SECONDS", 5)
+    shop = make_shop(cluster.target)
+    worker = shop.worker()
+    cluster.brokers["b"].kill()
+    with pytest.raises(OperationalError, match="could not be stored"):
+        shop.app.control.revoke([f"id{number}" for number in range(40)])
+    eventually(lambda: "Tasks flagged as revoked" in worker.log.read_text())
+
+
+def test_a_worker_stops_while_the_cluster_is_down(make_cluster, make_shop):
+    cluster = make_cluster(shards=1)
+    shop = make_shop(cluster.target)
+    worker = shop.worker("-E", pool="prefork")
+    shop.task("mark_late").delay("job", until="go")
+    shop.wait_for("job")
+    for node in cluster.nodes:
+        node.kill()
+    worker.process.terminate()
+    shop.allow("go")
+    assert worker.process.wait(90) == 0
+    assert "1 tasks could not be settled, and will run again" in worker.log.read_text()
+
+
 def test_a_broadcast_reaches_every_worker_and_a_topic_only_one(shop, client):
     workers = [shop.worker(), shop.worker()]
     shop.task("mark").apply_async(("all",), queue="everyone")
@@ -216,6 +276,14 @@ def test_no_reply_is_lost_in_a_row_of_commands(make_shop, durable):
     shop = make_shop(control_queue_durable=durable, control_queue_exclusive=False)
     shop.worker()
     assert all(shop.app.control.ping(timeout=30, limit=1) for _ in range(50))
+
+
+def test_a_reply_that_nobody_waited_for_does_not_displace_the_next(shop):
+    workers = [shop.worker(), shop.worker()]
+    for worker in workers * 5:
+        assert shop.app.control.ping(timeout=30, limit=1)
+        replies = shop.app.control.ping([worker.name], timeout=30)
+        assert replies == [{worker.name: {"ok": "pong"}}]
 
 
 def test_beat(make_shop):

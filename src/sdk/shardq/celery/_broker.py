@@ -71,8 +71,8 @@ class Broker:
         self.names = Names(settings.namespace)
         self.listeners = Listeners(self.quick_client, self.names)
         self.revokes = Revokes(self.client, self.quick_client, self.names)
-        self.events = NoticeSender(self.quick_client, "events", tries=1)
-        self.replies = NoticeSender(self.quick_client, "replies", tries=3)
+        self.events = NoticeSender(self.quick_client, "events", urgent=False)
+        self.replies = NoticeSender(self.quick_client, "replies", urgent=True)
         self._process = os.getpid()
         atexit.register(self.flush)
 

@@ -8,7 +8,8 @@ from uuid import uuid4
 
 from amqp.protocol import queue_declare_ok_t
 from kombu import Queue
-from kombu.exceptions import ChannelError
+from kombu.exceptions import ChannelError, OperationalError
+from kombu.serialization import loads
 from kombu.transport import base
 
 import shardq
@@ -18,6 +19,7 @@ from shardq.celery._background import log
 from shardq.celery._broker import Broker
 from shardq.celery._consuming import Consumer, Consumers
 from shardq.celery._envelope import Envelope
+from shardq.celery._hedging import OUT_OF_REACH
 from shardq.celery._revokes import records_of
 from shardq.celery._routing import Binding
 
@@ -102,7 +104,7 @@ class Channel(base.StdChannel):  # type: ignore[misc]
             self._declared.queues[queue] = _Declared(exclusive, auto_delete, expiry)
         else:
             # Sending needs neither the right to count, nor every shard.
-            with suppress(shardq.NotFound, shardq.PermissionDenied, *sending.OUT_OF_REACH):
+            with suppress(shardq.NotFound, shardq.PermissionDenied, *OUT_OF_REACH):
                 return self._counts(queue, self._broker.quick_client)
         return queue_declare_ok_t(queue, 0, 0)
 
@@ -189,11 +191,31 @@ class Channel(base.StdChannel):  # type: ignore[misc]
         elif routing.is_control_reply(exchange):
             broker.replies.send(topic, message)
         elif routing.is_control(exchange):
-            # Stored first: a worker that starts too late for the command finds the record.
-            broker.revokes.store(records_of(message))
-            sending.publish(broker.quick_client, topic, message)
+            self._command(message, topic)
         else:
             self._route(message, topic)
+
+    def _command(self, message: Envelope, topic: str) -> None:
+        broker, content_type = self._broker, message.content_type
+        body = loads(message.body, content_type, message.content_encoding, accept=[content_type])
+        command = body if isinstance(body, dict) else {}
+        if reply_to := command.get("reply_to"):
+            exchange, routing_key = reply_to["exchange"], reply_to["routing_key"]
+            broker.listeners.expect_replies(exchange, routing_key, command["ticket"])
+        revokes = records_of(command)
+        # Stored first: a worker that starts too late for the command finds the record.
+        with suppress(*OUT_OF_REACH):
+            broker.revokes.store(broker.quick_client, revokes)
+            revokes = {}
+        sending.publish(broker.quick_client, topic, message, urgent=True)
+        try:
+            broker.revokes.store(broker.client, revokes)
+        except OUT_OF_REACH as error:
+            # kombu would repeat the command without a word until the shard is back.
+            raise OperationalError(
+                "the running workers have the revoke, but it could not be stored for later ones; "
+                f"send it again: {error}"
+            ) from error
 
     def _route(self, message: Envelope, topic: str) -> None:
         broker, exchange, routing_key = self._broker, message.exchange, message.routing_key
@@ -201,7 +223,7 @@ class Channel(base.StdChannel):  # type: ignore[misc]
         for queue in queues:
             sending.enqueue(broker.client, broker.names.queue(queue), message)
         if is_fanout or not queues:
-            heard = sending.publish(broker.quick_client, topic, message)
+            heard = sending.publish(broker.quick_client, topic, message, urgent=False)
             if "task" in message.headers and not (heard or is_fanout):
                 raise LookupError(
                     f"no queue is bound to the exchange {exchange!r} for the routing key "

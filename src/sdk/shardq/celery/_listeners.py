@@ -13,13 +13,17 @@ from contextlib import suppress
 import shardq
 from shardq.celery._background import log, start_thread
 from shardq.celery._envelope import Envelope
+from shardq.celery._hedging import OUT_OF_REACH, hedged
 from shardq.celery._names import Names
 from shardq.celery._routing import Binding
-from shardq.celery._sending import OUT_OF_REACH
+from shardq.v1.admin_service_pb2 import GetQueueRequest
 
 _LEAST_EXPIRY_SECONDS = 60
+_REUSE_SECONDS = _LEAST_EXPIRY_SECONDS / 2
 _CHECK_SECONDS = 15
-_TRIES = 3
+_PAUSE_SECONDS = 1
+# While a shard is down, a free name is not "not found" but unavailable, for all of this time.
+_NAME_CHECK_SECONDS = 1
 _REMEMBERED_MESSAGES = 1000
 
 
@@ -27,8 +31,12 @@ class Listener:
     def __init__(self, expiry: float) -> None:
         # shardq's name for it. Empty until it is chosen.
         self.queue = ""
+        # The queue of a released listener, to be tried first.
+        self.spare = ""
         self.expiry = max(expiry, _LEAST_EXPIRY_SECONDS)
         self.bindings: frozenset[Binding] = frozenset()
+        # Of the commands whose replies it is for. Empty for any other listener.
+        self.tickets: set[str] = set()
         self.consumers = 0
         self.confirmed_at = -float("inf")
         self.used_at = time.monotonic()
@@ -36,6 +44,9 @@ class Listener:
 
     def accepts(self, envelope: Envelope) -> bool:
         """Topics are wider than bindings, and a sender may have tried twice."""
+        if self.tickets and envelope.headers.get("ticket") not in self.tickets:
+            # kombu would count a reply to an earlier command among those that it waits for.
+            return False
         if envelope.send_id in self._heard:
             return False
         self._heard[envelope.send_id] = None
@@ -77,6 +88,11 @@ class Listeners:
             listener.bindings -= {binding}
             self._establish(listener)
 
+    def expect_replies(self, exchange: str, routing_key: str, ticket: str) -> None:
+        for listener in list(self._by_name.values()):
+            if any(each.matches(exchange, routing_key) for each in listener.bindings):
+                listener.tickets.add(ticket)
+
     def release(self, name: str) -> None:
         with self._lock:
             if (listener := self._by_name.pop(name, None)) and listener.queue:
@@ -103,33 +119,37 @@ class Listeners:
                 for known, each in self._by_name.items()
                 if each.consumers or each.used_at > now - each.expiry
             }
-            recent = now - _LEAST_EXPIRY_SECONDS / 2
+            recent = now - _REUSE_SECONDS
             self._released = [each for each in self._released if each.used_at > recent]
             if self._released:
-                listener.queue = self._released.pop().queue
+                listener.spare = self._released.pop().queue
             return self._by_name.setdefault(name, listener)
 
     def _establish(self, listener: Listener) -> None:
         """A shard that is down must not keep a worker from starting, so that is only logged."""
-        is_new = not listener.queue
-        for _ in range(_TRIES if is_new else 1):
-            queue = self._free_name() if is_new else listener.queue
-            try:
-                self._configure(queue, listener)
-            except OUT_OF_REACH as error:
-                failure = error
+        try:
+            if listener.queue:
+                self._configure(listener.queue, listener)
             else:
-                listener.queue = queue
-                return
-        listener.queue = queue
-        log.warning("cannot set up %s yet, so it will miss messages: %s", queue, failure)
+                # A queue's name decides which shard must be up to configure it.
+                listener.queue = hedged(lambda: self._take_queue(listener), _PAUSE_SECONDS)
+        except OUT_OF_REACH as error:
+            listener.queue = listener.queue or self._free_name()
+            log.warning("cannot set up %s yet, so it will miss messages: %s", listener.queue, error)
+
+    def _take_queue(self, listener: Listener) -> str:
+        with self._lock:
+            spare, listener.spare = listener.spare, ""
+        queue = spare or self._free_name()
+        self._configure(queue, listener)
+        return queue
 
     def _free_name(self) -> str:
         """A cluster remembers the name of every deleted queue, so there are only so many."""
         for _ in range(100):
             queue = self._names.own(f"listener.{os.urandom(2).hex()}")
             try:
-                self._client.get_queue(queue)
+                self._client.rpc(GetQueueRequest(name=queue), timeout=_NAME_CHECK_SECONDS)
             except (shardq.NotFound, *OUT_OF_REACH):
                 return queue
         raise shardq.ResourceExhausted("nearly all of the 65,536 listeners' queues are in use")

@@ -15,14 +15,16 @@ from hashlib import sha256
 from typing import Any
 
 from celery.worker import state
-from kombu.serialization import loads
 from kombu.utils import json
 
 import shardq
 from shardq.celery._background import log, start_thread
 from shardq.celery._envelope import Envelope
+from shardq.celery._hedging import OUT_OF_REACH
 from shardq.celery._names import Names
 from shardq.limits import MAX_KEY_BYTES
+from shardq.v1.task_pb2 import TASK_STATE_PENDING
+from shardq.v1.task_service_pb2 import GetTaskRequest
 
 KEPT_FOR = timedelta(days=400)
 _COPIED_FOR = timedelta(days=1)
@@ -31,15 +33,16 @@ _REFRESH_SECONDS = 5
 # For clocks that differ, and for a revoke that commits while we list.
 _OVERLAP = timedelta(minutes=1)
 _SWEEP_SECONDS = 3600
+# A worker's event loop waits for each look-up, so a shard that is down must not take all its time.
+_OUTAGE_TIMEOUT_SECONDS = 0.5
+_OUTAGE_PAUSE_SECONDS = 3
 
 
-def records_of(command: Envelope) -> dict[str, bytes]:
+def records_of(command: Mapping[str, Any]) -> dict[str, bytes]:
     """Payloads by key. A revoke that is meant for certain workers is theirs alone, and has none."""
-    content_type = command.content_type
-    body = loads(command.body, content_type, command.content_encoding, accept=[content_type])
-    if not isinstance(body, dict) or body.get("destination") or body.get("pattern"):
+    if command.get("destination") or command.get("pattern"):
         return {}
-    method, arguments = body.get("method"), body.get("arguments") or {}
+    method, arguments = command.get("method"), command.get("arguments") or {}
     if method in ("revoke", "terminate"):
         return {_id_key(str(each)): b"" for each in _listed(arguments.get("task_id")) if each}
     if method == "revoke_by_stamped_headers":
@@ -79,12 +82,14 @@ class Revokes:
         self._copy: OrderedDict[str, datetime] = OrderedDict()
         self._copied_since = self._listed_until = datetime.now(UTC) - _COPIED_FOR
         self._is_current = False
+        self._was_ever_current = False
+        self._no_look_ups_until = 0.0
         self._is_forbidden = False
         self._users = 0
         self._refreshing = False
 
-    def store(self, records: dict[str, bytes]) -> None:
-        self._client.enqueue_many(
+    def store(self, client: shardq.Client, records: dict[str, bytes]) -> None:
+        client.enqueue_many(
             shardq.NewTask(self._queue, payload, key=key, delay=KEPT_FOR, on_conflict="replace")
             for key, payload in records.items()
         )
@@ -113,21 +118,32 @@ class Revokes:
         if stamps and self._is_current and created > self._listed_until:
             self._refresh()
         times = [self._copy.get(key)]
-        if created < self._copied_since:
-            times += map(self._look_up, [key, *_stamp_records(stamps)])
+        if created < self._copied_since or not self._was_ever_current:
+            times += [self._look_up(each, task) for each in [key, *_stamp_records(stamps)]]
         elif not self._is_current and task.key == key:
-            # The same key means the same shard, so this works while another shard is down.
-            times.append(self._look_up(key))
+            times.append(self._look_up(key, task))
         # As in Celery, an id may be used again some hours after it was revoked.
         if any(at and (created - at).total_seconds() < state.REVOKE_EXPIRES for at in times):
             state.revoked.add(task_id)
 
-    def _look_up(self, key: str) -> datetime | None:
+    def _look_up(self, key: str, task: shardq.Task) -> datetime | None:
+        # The same key means the same shard, and the task's own shard is up.
+        may_be_down = not self._is_current and key != task.key
+        if may_be_down and time.monotonic() < self._no_look_ups_until:
+            raise shardq.Unavailable("a shard that holds revokes is out of reach")
+        request = GetTaskRequest(queue=self._queue, key=key)
+        timeout = _OUTAGE_TIMEOUT_SECONDS if may_be_down else None
         try:
-            record = self._quick_client.get(self._queue, key)
+            record = self._quick_client.rpc(request, timeout=timeout).task
         except shardq.NotFound:
             return None
-        return record.due_time - KEPT_FOR if record.state == "pending" else None
+        except OUT_OF_REACH:
+            self._no_look_ups_until = time.monotonic() + _OUTAGE_PAUSE_SECONDS
+            raise
+        if record.state != TASK_STATE_PENDING:
+            return None
+        due_time: datetime = record.due_time.ToDatetime(UTC)
+        return due_time - KEPT_FOR
 
     def _refresh(self) -> None:
         began = datetime.now(UTC)
@@ -148,6 +164,7 @@ class Revokes:
             self._is_current = False
         else:
             self._listed_until, self._is_current, self._is_forbidden = began, True, False
+            self._was_ever_current = True
 
     def _remember(self, record: shardq.Task) -> None:
         with self._lock:

@@ -5,18 +5,21 @@ import threading
 from collections import defaultdict, deque
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import shardq
 from shardq.celery._background import log, start_thread
 from shardq.celery._envelope import Envelope
+from shardq.celery._hedging import hedged
 from shardq.limits import MAX_KEY_BYTES, MAX_PAYLOAD_BYTES
 from shardq.v1.task_pb2 import NewTask
 from shardq.v1.task_service_pb2 import PublishRequest
 
 TENANT_HEADER = "shardq_tenant"
-OUT_OF_REACH = (shardq.Unavailable, shardq.DeadlineExceeded)
 
-_TRIES = 4
+# Celery waits only 1 s for the replies to a command.
+_URGENT_PAUSE_SECONDS = 0.1
+_PAUSE_SECONDS = 1
 _MOST_WAITING_BYTES = 32 << 20
 _BATCH = 500
 _BATCH_BYTES = 4 << 20
@@ -64,25 +67,25 @@ def _has(client: shardq.Client, queue: str, key: str, payload: bytes) -> bool:
     return False
 
 
-def publish(client: shardq.Client, topic: str, envelope: Envelope) -> list[str]:
-    """Each try has a new key, and so perhaps a shard that is up. Listeners drop repeats."""
+def publish(client: shardq.Client, topic: str, envelope: Envelope, *, urgent: bool) -> list[str]:
+    """It goes through any shard that is up. Listeners drop repeats."""
     payload, due_time = payload_of(envelope), envelope.due_time
-    for _ in range(_TRIES - 1):
-        with suppress(*OUT_OF_REACH):
-            return client.publish(topic, payload, allow_unrouted=True, due_time=due_time)
-    return client.publish(topic, payload, allow_unrouted=True, due_time=due_time)
+    return hedged(
+        lambda: client.publish(topic, payload, allow_unrouted=True, due_time=due_time),
+        _URGENT_PAUSE_SECONDS if urgent else _PAUSE_SECONDS,
+    )
 
 
 class NoticeSender:
     """Publishes events or replies in the background, since a worker's event loop sends them.
 
-    As on other brokers they may be lost, and a loss is logged.
+    As on other brokers they may be lost, and a loss is logged. Only urgent ones are tried again.
     """
 
-    def __init__(self, client: shardq.Client, what: str, tries: int) -> None:
+    def __init__(self, client: shardq.Client, what: str, *, urgent: bool) -> None:
         self._client = client
         self._what = what
-        self._tries = tries
+        self._urgent = urgent
         self._changed = threading.Condition()
         self._waiting: deque[tuple[str, bytes]] = deque()
         self._waiting_bytes = 0
@@ -130,18 +133,22 @@ class NoticeSender:
         return batch
 
     def _publish(self, topic: str, payloads: list[bytes]) -> None:
-        for _ in range(self._tries):
-            tasks = [NewTask(key=os.urandom(16).hex(), payload=each) for each in payloads]
-            for task in tasks:
-                task.expire_time.FromDatetime(datetime.now(UTC) + _NOTICE_LIFETIME)
-            try:
-                self._client.rpc(PublishRequest(topic=topic, tasks=tasks, allow_unrouted=True))
-            except shardq.Error as error:
-                failure = error
+        attempt = partial(self._publish_once, topic, payloads)
+        try:
+            if self._urgent:
+                hedged(attempt, _URGENT_PAUSE_SECONDS)
             else:
-                self._failing = False
-                return
-        self._note_loss(failure)
+                attempt()
+        except shardq.Error as error:
+            self._note_loss(error)
+        else:
+            self._failing = False
+
+    def _publish_once(self, topic: str, payloads: list[bytes]) -> None:
+        tasks = [NewTask(key=os.urandom(16).hex(), payload=each) for each in payloads]
+        for task in tasks:
+            task.expire_time.FromDatetime(datetime.now(UTC) + _NOTICE_LIFETIME)
+        self._client.rpc(PublishRequest(topic=topic, tasks=tasks, allow_unrouted=True))
 
     def _note_loss(self, cause: object) -> None:
         if not self._failing:
