@@ -7,9 +7,9 @@ READS_REDIS_KEYS = frozenset()
 def compare(on_redis, on_shardq):
     """A line for each difference that is excused, and one for each problem."""
     excused, problems = [], []
-    passed = [test for test, outcome in on_redis.items() if outcome == "passed"]
+    passed = [test for test, outcome in on_redis.items() if outcome.startswith("passed")]
     for test in sorted(passed):
-        if (outcome := on_shardq.get(test, "not run")) == "passed":
+        if (outcome := on_shardq.get(test, "not run")).startswith("passed"):
             continue
         if test.rpartition("::")[2] in READS_REDIS_KEYS:
             excused.append(f"{test} reads Redis's own keys, and is {outcome} with shardq")

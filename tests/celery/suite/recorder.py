@@ -23,7 +23,8 @@ class Recorder:
     def pytest_runtest_logreport(self, report):
         # A test's set-up, subtests, body and teardown each make a report.
         if report.outcome == "rerun":
-            self.outcome = "passed"
+            # Celery marks most of its tests as flaky, which gives them more tries.
+            self.outcome = "passed on a retry"
         elif report.outcome != "passed" and self.outcome != "failed":
             self.outcome = "xfailed" if hasattr(report, "wasxfail") else report.outcome
 

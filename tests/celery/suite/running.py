@@ -83,6 +83,8 @@ def _run_part(source, dsn, tests, part, parts):
             "REDIS_HOST": redis.split(":")[0],
             "REDIS_PORT": redis.split(":")[1],
             "C_FORCE_ROOT": "1",
+            # Some tests read the worker's log.
+            "WORKER_LOGLEVEL": "INFO",
             "PYTHONPATH": str(ROOT),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "SUITE_PART": f"{part}/{parts}",
