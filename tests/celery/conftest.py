@@ -119,6 +119,12 @@ def shop(make_shop):
 
 
 @pytest.fixture
+def one_reply_address(monkeypatch):
+    """kombu makes it from an object's `id`, so commands share one only now and then."""
+    monkeypatch.setattr("kombu.pidbox.oid_from", lambda mailbox: "same")
+
+
+@pytest.fixture
 def client(cluster):
     with shardq.Client(cluster.target) as made:
         yield made

@@ -190,6 +190,7 @@ def test_inspecting_again_and_again_takes_one_queue(shop, client):
 
 
 @pytest.mark.parametrize("durable", [False, True])
+@pytest.mark.usefixtures("one_reply_address")
 def test_a_reply_queue_is_there_before_each_command_goes(make_shop, client, monkeypatch, durable):
     shop = make_shop(control_queue_durable=durable, control_queue_exclusive=False)
     publish, found = shardq.Client.publish, []

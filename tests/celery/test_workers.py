@@ -278,6 +278,7 @@ def test_no_reply_is_lost_in_a_row_of_commands(make_shop, durable):
     assert all(shop.app.control.ping(timeout=30, limit=1) for _ in range(50))
 
 
+@pytest.mark.usefixtures("one_reply_address")
 def test_a_reply_that_nobody_waited_for_does_not_displace_the_next(shop):
     workers = [shop.worker(), shop.worker()]
     for worker in workers * 5:
