@@ -193,3 +193,30 @@ groups:
         annotations:
           summary: The breaker of {{ $labels.queue }} holds its deliveries back.
           action: Mend what the handler calls. The breaker closes by itself once a probe succeeds.
+
+  # These need a scrape of each relay's --metrics address.
+  - name: shardq-outbox
+    rules:
+      - alert: ShardqOutboxLate
+        expr: max by (job) (shardq_outbox_oldest_age_seconds) > 300
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A committed call has waited in the outbox for {{ $value | humanizeDuration }}.
+          action: Run `shardq outbox status`, which says why calls are held.
+
+      - alert: ShardqOutboxNotRelayed
+        expr: max by (job) (shardq_outbox_leading) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No relay of {{ $labels.job }} forwards the outbox.
+          action: Read a relay's log. It probably cannot reach the application's database.
+
+      - alert: ShardqOutboxRefused
+        expr: max by (job) (shardq_outbox_refused) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The cluster has refused {{ $value }} committed calls, which are kept aside.
+          action: Run `shardq outbox status` for the reasons. Then retry or discard the calls.

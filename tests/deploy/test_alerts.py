@@ -21,6 +21,8 @@ SNAPSHOT = 'shardq_postgres_oldest_snapshot_age_seconds{shard="a"}'
 OLDEST = 'shardq_queue_oldest_due_age_seconds{queue="mail"}'
 FAILED = 'shardq_tasks_failed_total{queue="mail"}'
 DEAD = 'shardq_queue_tasks{queue="mail", state="dead"}'
+OUTBOX_AGE, OUTBOX_REFUSED = "shardq_outbox_oldest_age_seconds", "shardq_outbox_refused"
+RELAY, STANDBY_RELAY = (f'shardq_outbox_leading{{instance="{each}"}}' for each in "45")
 
 # A value for each minute: "1+2x40" starts at 1 and rises by 2, forty times.
 HEALTHY = {
@@ -28,6 +30,8 @@ HEALTHY = {
     **dict.fromkeys([PROBLEMS, DEAD, "shardq_config_refused"], "0+0x40"),
     **dict.fromkeys([FAST, SLOW, ALL, 'shardq_rpc_calls_total{code="OK"}'], "0+1000x40"),
     **dict.fromkeys([REFUSED_CALLS, FAILED, CPU, "shardq_slots_moved_total"], "0+5x40"),
+    **dict.fromkeys([RELAY, OUTBOX_AGE], "1+0x40"),
+    **dict.fromkeys([STANDBY_RELAY, OUTBOX_REFUSED], "0+0x40"),
     'shardq_tasks_delivered_total{queue="mail"}': "0+1000x40",
     'shardq_broker_serving{shard="a", instance="3"}': "1+0x40",
     "shardq_router_restarts_total": "0+0x20 1+0x19",
@@ -55,6 +59,9 @@ TROUBLES = {
     "ShardqAttemptsFailing": {FAILED: "0+500x40"},
     "ShardqDeadTasks": {DEAD: "3+0x40"},
     "ShardqBreakerOpen": {'shardq_queue_blocked{queue="mail", cause="breaker"}': "1+0x40"},
+    "ShardqOutboxLate": {OUTBOX_AGE: "0+60x40"},
+    "ShardqOutboxNotRelayed": {RELAY: "0+0x40"},
+    "ShardqOutboxRefused": {OUTBOX_REFUSED: "2+0x40"},
 }
 
 

@@ -90,7 +90,9 @@ def check_names(rehearsal):
     groups = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"]
     rules = [rule["expr"] for group in groups for rule in group["rules"]]
     named = re.findall(METRIC, " ".join([*rules, (DEPLOY / "grafana/shardq.json").read_text()]))
-    assert set(named) <= scraped, set(named) - scraped
+    # A relay runs beside an application. tests/outbox/test_commands.py scrapes these from one.
+    of_relays = {f"shardq_outbox_{name}" for name in ("leading", "refused", "oldest_age_seconds")}
+    assert set(named) - scraped == of_relays
 
     manual = (ROOT / "docs/telemetry.md").read_text()
     documented = set(re.findall(r"^\| `(shardq_\w+)`", manual, re.MULTILINE))
