@@ -92,6 +92,8 @@ def test_a_session_from_login_to_a_lost_router(make_cluster, open_page, screensh
     expect(page.locator("#head .badge")).to_have_text(["paused", "no consumer"])
     assert page.evaluate("document.cookie") == ""
 
+    # It is shown once the page's scripts have come from the router.
+    expect(page.locator("#pulse")).to_be_visible()
     cluster.routers[0].kill()
     expect(page.get_by_role("alert")).to_contain_text("out of date")
     expect(page.locator("#pulse")).to_have_text("Stale")
