@@ -1,7 +1,8 @@
 import json
-import time
+from contextlib import suppress
 from datetime import timedelta
 
+import psycopg
 import pytest
 
 from shardq import Client
@@ -11,19 +12,23 @@ from tests.support.stubs import fails_with, seconds
 from tests.support.waiting import eventually
 
 
-def record_a_minute(api, queue):
-    """Moves the test clock from one minute's start to the next until a whole one is stored."""
+def record_a_minute(cluster, queue):
+    """Moves the test clock from one minute's start to the next until every shard has stored one."""
+    api = cluster.api
+
+    def is_stored(minute, shard):
+        with psycopg.connect(cluster.dsn) as connection:
+            statement = f"""SELECT 1 FROM shardq_{cluster.name}_{shard}.history_hours
+                WHERE hour = {minute // 60} AND known_minutes >> {minute % 60} & 1 = 1"""
+            return connection.execute(statement).fetchone()
 
     def step():
         now = api.call("AdvanceClock").time
         api.call("AdvanceClock", duration=seconds(60.2 - now.seconds % 60 - now.nanos / 1e9))
-        minute, give_up = now.seconds // 60 * 60, time.monotonic() + 3
-        while time.monotonic() < give_up:
+        with suppress(AssertionError):
+            eventually(lambda: all(is_stored(now.seconds // 60, it) for it in cluster.shards), 4)
             [last] = api.call("GetQueueHistory", queues=[queue], span=seconds(60)).minutes
-            if last.known and last.start_time.seconds == minute:
-                return last
-            time.sleep(0.1)
-        return None
+            return last
 
     return eventually(step, 60)
 
@@ -33,14 +38,12 @@ def test_history_is_whole_while_a_shard_is_down(make_cluster, queue):
     cluster = make_cluster(shards=2, env={TEST_CLOCK_VARIABLE: "1"})
     api = cluster.api
     api.enqueue_all([{"queue": queue, "key": str(number)} for number in range(40)])
-    first = record_a_minute(api, queue)
+    first = record_a_minute(cluster, queue)
     assert (first.pending, first.due, first.oldest_due_age.seconds > 0) == (40, 40, True)
 
     def is_kept():
         return first in api.call("GetQueueHistory", queues=[queue], span=seconds(3600)).minutes
 
-    # Each shard stores a minute within a second or two of the first, and before the next.
-    record_a_minute(api, queue)
     cluster.brokers["a"].kill()
     eventually(is_kept)
     with Client(cluster.target) as client:
@@ -77,14 +80,13 @@ def test_history_outlives_a_restart_and_the_removal_of_a_shard(make_cluster, que
     cluster = make_cluster(shards=2, env={TEST_CLOCK_VARIABLE: "1"})
     api = cluster.api
     api.enqueue_all([{"queue": queue, "key": str(number)} for number in range(40)])
-    first = record_a_minute(api, queue)
-    record_a_minute(api, queue)
+    first = record_a_minute(cluster, queue)
     cluster.set_weights(a=0)
     eventually(lambda: api.shard("a").removable, 120)
     cluster.brokers["a"].kill()
     del cluster.shards["a"]
     cluster.write_config()
-    assert record_a_minute(api, queue).pending == 40
+    assert record_a_minute(cluster, queue).pending == 40
     now = api.call("AdvanceClock").time.ToDatetime()
     cluster.brokers["b"].restart()
     cluster.wait_until_ready()
