@@ -258,11 +258,11 @@ def test_the_transport_imports_only_the_public_api():
 
 
 def test_the_suites_verdict_can_fail():
-    assert compare({"a": "passed"}, {"a": "passed"}) == ([], [])
+    assert compare({"a": "passed"}, {"a": "passed"}) == []
     for on_redis, on_shardq in [
         ("passed", "failed"),
         ("passed on a retry", "failed"),
         ("passed", "skipped"),
         ("failed", "failed"),
     ]:
-        assert compare({"a": on_redis}, {"a": on_shardq})[1]
+        assert compare({"a": on_redis}, {"a": on_shardq})

@@ -32,7 +32,7 @@ for broker in ("redis", "shardq"):
         again = run(broker, failed, 1, f"{broker}-again")
         report(f"{broker}, the failures once more and alone", again)
         outcomes[broker] |= again
-excused, problems = compare(outcomes["redis"], outcomes["shardq"])
-print(*excused, *problems, sep="\n")
+problems = compare(outcomes["redis"], outcomes["shardq"])
+print(*problems, sep="\n")
 print(f"{len(problems)} problems")
 sys.exit(bool(problems))

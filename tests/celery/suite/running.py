@@ -93,6 +93,8 @@ def _run_part(source, dsn, tests, part, parts):
         plugins = ["celery.contrib.pytest", "rerunfailures", "timeout", f"{__package__}.recorder"]
         command = [sys.executable, "-m", "pytest", "-v", "--timeout=300", "--tb=short", *tests]
         command += [f"-p{plugin}" for plugin in plugins]
+        # Some tests rely on an earlier one to start the worker, and would hang alone.
+        command += ["-o", "usefixtures=celery_session_worker"]
         suite = Child(command, logs / "pytest.log", cwd=source, env=environment)
         servers.callback(suite.stop)
         with suppress(subprocess.TimeoutExpired):
