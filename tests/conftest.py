@@ -1,9 +1,13 @@
 import secrets
+import signal
 
 import pytest
 
 from shardq_cli.local.postgres import PrivatePostgres
 from tests.support.cluster import Cluster
+
+# A script's background job ignores Ctrl-C, and so would every program that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
