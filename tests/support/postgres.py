@@ -103,7 +103,9 @@ class ReplicatedPostgres:
         def is_promoted():
             # Replaying the last of the WAL may cancel the statement that waits for the promotion.
             with suppress(psycopg.OperationalError):
-                statement = "SELECT CASE WHEN pg_is_in_recovery() THEN pg_promote() ELSE true END"
+                # It waits briefly, so that a request that has had no effect is made again.
+                promote = "pg_promote(wait_seconds => 2)"
+                statement = f"SELECT CASE WHEN pg_is_in_recovery() THEN {promote} ELSE true END"
                 return query(self.replica, statement) == [(True,)]
 
         eventually(is_promoted, 60)
