@@ -103,7 +103,7 @@ class ReplicatedPostgres:
         def is_promoted():
             # Replaying the last of the WAL may cancel the statement that waits for the promotion.
             with suppress(psycopg.OperationalError):
-                # It waits briefly, so that a request that has had no effect is made again.
+                # Its snapshot holds up that replay too, so it waits only briefly.
                 promote = "pg_promote(wait_seconds => 2)"
                 statement = f"SELECT CASE WHEN pg_is_in_recovery() THEN {promote} ELSE true END"
                 return query(self.replica, statement) == [(True,)]
