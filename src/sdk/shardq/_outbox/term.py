@@ -58,7 +58,7 @@ class Term:
         # An earlier relay may have held a row while one that it must follow was still in progress.
         # So sweeps wait until the new rows have been read up to here.
         self._unread_below = max(held.values(), default=0)
-        self._client = client._twin()
+        self._client = client
         self._totals = totals
         self._wake = wake
         self._window = Window()
@@ -95,7 +95,6 @@ class Term:
     def close(self) -> None:
         self.leads_until = 0
         self._requests.close()
-        self._client.close()
 
     def _probe(self) -> None:
         """While no router answers, rows stay where they are."""
