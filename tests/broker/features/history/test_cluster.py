@@ -28,6 +28,7 @@ def record_a_minute(cluster, queue):
         with suppress(AssertionError):
             eventually(lambda: all(is_stored(now.seconds // 60, it) for it in cluster.shards), 4)
             [last] = api.call("GetQueueHistory", queues=[queue], span=seconds(60)).minutes
+            assert last.known and last.start_time.seconds == now.seconds // 60 * 60
             return last
 
     return eventually(step, 60)
