@@ -10,9 +10,13 @@ HOUR = 3600 * SECOND
 
 
 class Machine:
-    def __init__(self, wall_error=0, postgres_error=0, last_recorded=0):
+    def __init__(self, wall_error=0, postgres_error=0, last_recorded=0, peers=()):
         self.seconds, self.wall_error, self.postgres_error = 0, wall_error, postgres_error
-        self.clock = Clock(lambda: self.true_time + self.wall_error, lambda: self.seconds)
+        self.clock = Clock(
+            lambda: self.true_time + self.wall_error,
+            lambda: self.seconds,
+            lambda: [self.true_time + error for error in peers],
+        )
         self.clock.start(self.true_time + postgres_error, last_recorded)
 
     @property
@@ -56,6 +60,37 @@ def test_a_step_of_both_clocks_is_followed_only_if_it_lasts(step):
 @pytest.mark.parametrize("whose", ["wall_error", "postgres_error"])
 def test_a_term_starts_by_the_clock_that_fits_the_journal(whose, error):
     assert Machine(**{whose: error}, last_recorded=START - SECOND).clock.now() == START
+
+
+@pytest.mark.parametrize("error", [HOUR, -HOUR, 5 * SECOND, -5 * SECOND])
+@pytest.mark.parametrize("whose", ["wall_error", "postgres_error"])
+def test_a_clock_that_goes_wrong_in_a_long_outage_is_not_followed(whose, error):
+    machine = Machine()
+    machine.seconds += 2 * 3600
+    setattr(machine, whose, error)
+    machine.clock.start(machine.true_time + machine.postgres_error, last_recorded=START)
+    assert machine.clock.now() == machine.clock.confirmed_time() == machine.true_time
+
+
+@pytest.mark.parametrize("error", [HOUR, -HOUR, 5 * SECOND, -5 * SECOND])
+@pytest.mark.parametrize("whose", ["wall_error", "postgres_error"])
+def test_a_new_broker_believes_the_clock_that_most_peers_bear_out(whose, error):
+    machine = Machine(**{whose: error}, peers=[-SECOND // 2, error, 0])
+    assert machine.clock.now() == START
+
+
+def test_a_new_broker_without_peers_takes_the_earlier_clock_and_vouches_for_none():
+    machine = Machine(wall_error=-HOUR)
+    assert (machine.clock.now(), machine.clock.confirmed_time()) == (START - HOUR, 0)
+    machine.wall_error = 0
+    assert machine.run(30) == [HOUR]
+    assert machine.clock.confirmed_time() == machine.true_time
+
+
+def test_the_journal_refutes_the_count_of_a_machine_that_was_suspended():
+    machine = Machine()
+    machine.clock.start(START + HOUR, last_recorded=START + HOUR - SECOND)
+    assert machine.clock.now() == START + HOUR
 
 
 def test_a_small_correction_never_turns_time_back():

@@ -1,6 +1,7 @@
-"""The shard's time. It has three witnesses: the wall clock, the monotonic clock and Postgres."""
+"""The shard's time. Its witnesses are the wall clock, the monotonic clock, Postgres and peers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from statistics import median_low
 
 from shardq_cluster.format.times import SECOND
 
@@ -20,27 +21,53 @@ class Clock:
     Between the steps that `check` returns, time never goes back.
     """
 
-    def __init__(self, wall: Callable[[], int], monotonic: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        wall: Callable[[], int],
+        monotonic: Callable[[], float],
+        peers: Callable[[], Sequence[int]],
+    ) -> None:
+        """`peers` gives the confirmed times of other brokers."""
         self.monotonic = monotonic
         self.problem = ""
         # What a test cluster has been moved forward by.
         self.offset = 0
         self._wall = wall
+        self._peers = peers
+        # Our count goes back to a moment at which the wall clock and Postgres's agreed.
+        self._confirmed = False
         self._stepped_since: float | None = None
         self._checked_at = monotonic()
         # The time is counted from an anchor: the last moment that the wall clock was trusted.
         self._anchor = self._latest = wall()
         self._anchored_at = monotonic()
 
-    def start(self, postgres: int, last_recorded: int) -> None:
-        """If the two clocks disagree, take the earlier, unless the journal proves it wrong."""
+    def confirm(self, postgres: int) -> bool:
+        """Between terms: follow the wall clock, if Postgres's agrees with it."""
         wall = self._wall()
-        earlier, later = sorted([wall, postgres])
-        if later - earlier <= _SKEW:
+        if clocks_agree := abs(wall - postgres) <= _SKEW:
             self._set(wall)
-        else:
-            self._set(earlier if earlier >= last_recorded - _SKEW else later)
+            self._confirmed = True
+        return clocks_agree
+
+    def confirmed_time(self) -> int:
+        """0 unless the time is confirmed. Brokers on one machine cannot vouch for its clock."""
+        return self.now() - self.offset if self._confirmed else 0
+
+    def start(self, postgres: int, last_recorded: int) -> None:
+        if not self.confirm(postgres):
+            self._set(self._likeliest_time(postgres, last_recorded))
         self.check(postgres, self.monotonic())
+
+    def _likeliest_time(self, postgres: int, last_recorded: int) -> int:
+        """The two clocks disagree. Believe the best witness that the journal does not refute."""
+        clocks = sorted([self._wall(), postgres])
+        best_first = [self.confirmed_time()] if self._confirmed else []
+        if peers := self._peers():
+            theirs = median_low(peers)
+            best_first.append(min(clocks, key=lambda clock: abs(clock - theirs)))
+        earlier, later = clocks
+        return next((it for it in [*best_first, earlier] if it >= last_recorded - _SKEW), later)
 
     def now(self) -> int:
         """Microseconds since 1970."""
@@ -62,6 +89,7 @@ class Clock:
         now, wall = self.now() - self.offset, self._wall()
         follows_wall, clocks_agree = abs(wall - now) <= _DRIFT, abs(wall - postgres) <= _SKEW
         self.problem = ""
+        self._confirmed |= follows_wall and clocks_agree
         if follows_wall or not clocks_agree:
             self._stepped_since = None
         elif self._stepped_since is None:

@@ -40,8 +40,8 @@ class Caller:
                 self.keeping_up.clear()
             self.sendable.set()
 
-    def next_frame(self) -> bytes:
-        frame = ConnectResponse(status=self.status)
+    def next_frame(self, time: int = 0) -> bytes:
+        frame = ConnectResponse(status=self.status, time=time)
         parts, room = [nested(_HINT, hint) for hint in self.hints.values()], _FRAME_BYTES
         self.status = None
         self.hints.clear()

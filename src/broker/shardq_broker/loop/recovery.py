@@ -27,7 +27,7 @@ async def recover(shard: Shard, connection: Connection, entries: list[bytes], cl
     """Returns the time of the last turn, which a clock that is behind has not reached."""
     settings = await reads.queue_settings(connection)
     replayed = await _showing_life(connection, lambda: _rebuild(shard, settings, entries))
-    last, postgres_time = replayed.last, await timeline.postgres_time(connection)
+    last, postgres_time = replayed.last, await timeline.fresh_postgres_time(connection)
     clock.start(postgres_time, last.now)
     shard.now = clock.now()
     shard.forwarded_below = last.forwarded_below

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from shardq.limits import LEVEL
+from shardq_broker.core.clock import Clock
 from shardq_broker.core.rows import SERIAL_ROUNDING
 from shardq_broker.core.slots import Phase
 from shardq_broker.loop.caller import Caller
@@ -22,8 +23,9 @@ _HELLO_BYTES = 4096
 
 
 class LinkService:
-    def __init__(self, shard: str, topology: Topology, problems: Problems) -> None:
+    def __init__(self, shard: str, topology: Topology, problems: Problems, clock: Clock) -> None:
         self.cluster_id = ""
+        self._clock = clock
         self._problems = problems
         self._shard = shard
         self._topology = topology
@@ -174,7 +176,8 @@ class LinkService:
         checked = config.credentials
         while checked is config.credentials or not self._refusal(hello):
             checked = config.credentials
-            await frames.write(caller.next_frame())
+            time = 0 if caller.router else self._clock.confirmed_time()
+            await frames.write(caller.next_frame(time))
             if not caller.sendable.is_set():
                 if self._closing:
                     return

@@ -13,14 +13,14 @@ from shardq_broker.loop.jobs import keep_running
 from shardq_broker.loop.leader import STUCK_SECONDS, Leader
 from shardq_broker.loop.problems import Problems
 from shardq_broker.process.bootstrap import join
-from shardq_broker.process.clock import system_clock
+from shardq_broker.process.clock import hear_from_peers, system_clock
 from shardq_broker.process.election import win_lock
 from shardq_broker.process.link_service import LinkService
 from shardq_broker.process.metrics import BrokerMetrics
 from shardq_broker.process.monitor import Monitor
 from shardq_broker.process.rivals import Rivals
 from shardq_broker.process.term import Term
-from shardq_broker.store import lock, schema
+from shardq_broker.store import lock, schema, timeline
 from shardq_broker.store.listings import Readers, new_readers
 from shardq_broker.store.session import (
     Connection,
@@ -58,10 +58,10 @@ _READERS_RETRY_SECONDS = 2
 class Node:
     def __init__(self, name: str, topology: Topology, tasks: Tasks) -> None:
         self.problems = Problems(time.monotonic)
-        self.service = LinkService(name, topology, self.problems)
+        self._clock = system_clock(topology)
+        self.service = LinkService(name, topology, self.problems, self._clock)
         self.metrics = BrokerMetrics(name, topology, self.service.problems)
         self._faults = Faults(self.problems, time.monotonic)
-        self._clock = system_clock()
         self._topology = topology
         self._tasks = tasks
         self._database = Database.of(topology.config.current, name)
@@ -128,6 +128,8 @@ class Node:
         """Returns if this node must leave the lock to others."""
         database = self._database
         await self._join(connection)
+        if not self._clock.confirm(await timeline.fresh_postgres_time(connection)):
+            await hear_from_peers(self._topology)
         self._monitor.session = connection
         if await schema.is_marked_as_copy(connection):
             return self._report_copy()

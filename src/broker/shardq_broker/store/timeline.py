@@ -1,5 +1,6 @@
 """Statements about time: Postgres's clock, the next events, and going back."""
 
+import time
 from collections.abc import Sequence
 
 from shardq_broker.core.rows import NEVER
@@ -7,11 +8,24 @@ from shardq_broker.store.listings import IN_SPAN, SPANS, Span, span_columns
 from shardq_broker.store.reads import IN_SLOTS
 from shardq_broker.store.session import Connection, fetch
 
+_CLOCK_READINGS = 3
+_PROMPT_SECONDS = 0.5
+
 
 async def postgres_time(connection: Connection) -> int:
     statement = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
     [(now,)] = await fetch(connection, statement)
     return int(now)
+
+
+async def fresh_postgres_time(connection: Connection) -> int:
+    """An answer that was held up on its way would pass for a clock that is behind."""
+    for _ in range(_CLOCK_READINGS):
+        asked_at = time.monotonic()
+        now = await postgres_time(connection)
+        if time.monotonic() - asked_at <= _PROMPT_SECONDS:
+            break
+    return now
 
 
 async def rewind(connection: Connection, spans: Sequence[Span], now: int) -> None:

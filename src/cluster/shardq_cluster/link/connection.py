@@ -11,6 +11,7 @@ from itertools import count
 from typing import NamedTuple
 
 from shardq_cluster.config.watcher import ConfigWatcher
+from shardq_cluster.format.times import SECOND
 from shardq_cluster.format.wire import Heads, nested
 from shardq_cluster.link.frames import Frames, dial
 from shardq_cluster.process.tasks import Tasks
@@ -71,6 +72,15 @@ class Link:
         self._bulk_load = 0
         self._sendable = asyncio.Event()
         self._silent_checks = 0
+        # The time that the node last told us, and when that was by our monotonic clock.
+        self._told: tuple[int, float] | None = None
+
+    def peer_time(self) -> int:
+        """The time by the node's count. 0 if it is down, or is not sure of the time."""
+        if not (self.status and self._told):
+            return 0
+        told, at = self._told
+        return told + int((time.monotonic() - at) * SECOND)
 
     def send(self, request: Request, on_reply: OnReply) -> int:
         """Returns a number for `abandon`."""
@@ -141,6 +151,7 @@ class Link:
 
     def _receive(self, frame: ConnectResponse) -> None:
         self._silent_checks = 0
+        self._told = (frame.time, time.monotonic()) if frame.time else None
         if frame.HasField("status") or self.stalled:
             if frame.HasField("status"):
                 self.status = NodeStatus()

@@ -108,10 +108,13 @@ class ConnectResponse(_message.Message):
     ENDED_TOKENS_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
     LAST_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
     refusal: _builtins.str
     """Why the broker will not serve this caller."""
     last: _builtins.bool
     """No frame follows, so the caller hangs up."""
+    time: _builtins.int
+    """For other brokers: this node's time, if its machine's clock and Postgres's have ever agreed."""
     @_builtins.property
     def status(self) -> Global___Status: ...
     @_builtins.property
@@ -131,10 +134,11 @@ class ConnectResponse(_message.Message):
         ended_tokens: _abc.Iterable[_builtins.bytes] | None = ...,
         refusal: _builtins.str = ...,
         last: _builtins.bool = ...,
+        time: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_tokens", b"ended_tokens", "hints", b"hints", "last", b"last", "refusal", b"refusal", "replies", b"replies", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_tokens", b"ended_tokens", "hints", b"hints", "last", b"last", "refusal", b"refusal", "replies", b"replies", "status", b"status", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

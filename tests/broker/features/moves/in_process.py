@@ -3,6 +3,7 @@ of a move between any two instructions that matter. Only the network is replaced
 
 import asyncio
 import secrets
+import time
 from contextlib import AsyncExitStack, suppress
 from functools import wraps
 from itertools import combinations
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 import psycopg
 
 from shardq.limits import LEVEL
+from shardq_broker.core.clock import Clock
 from shardq_broker.core.slots import Phase, Slot
 from shardq_broker.features.moves.job import Mover
 from shardq_broker.features.restores.job import Verifier
@@ -18,13 +20,13 @@ from shardq_broker.loop.caller import Caller
 from shardq_broker.loop.dispatch import dispatch
 from shardq_broker.loop.leader import Leader
 from shardq_broker.loop.turn import Stage
-from shardq_broker.process.clock import system_clock
 from shardq_broker.store import lock, schema
 from shardq_broker.store.listings import new_readers
 from shardq_broker.store.session import Database, drop_connection, fetch
 from shardq_cluster.config.placement import placement_digest, wanted_owners
 from shardq_cluster.errors import ApiError
 from shardq_cluster.format.identity import SLOT_COUNT
+from shardq_cluster.format.times import wall_clock
 from shardq_cluster.v1.link_pb2 import Reply, Status
 
 
@@ -49,7 +51,8 @@ class Broker:
         while not await lock.try_lock(self._connection, self._database):
             await asyncio.sleep(0.005)
         term = await lock.begin_term(self._connection)
-        self.leader = await Leader.recover(self._connection, self.name, system_clock())
+        clock = Clock(wall_clock, time.monotonic, peers=list)
+        self.leader = await Leader.recover(self._connection, self.name, clock)
         self.table = self.leader.shard.slots
         self._submit, self.leader.submit = self.leader.submit, self._submit_watched
         readers = await enter(new_readers(self._database, term))
