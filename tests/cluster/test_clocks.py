@@ -28,6 +28,6 @@ def test_a_broker_that_starts_an_hour_behind_learns_the_time_from_its_peers(
         api.fill(queue, 50)
         stamps = [task.create_time.ToMicroseconds() / 1e6 for task in api.list_tasks(queue=queue)]
         assert len(stamps) == 50 and min(stamps) > began
-        eventually(lambda: "3600 s behind Postgres's" in " ".join(api.shard("b").problems))
+        eventually(lambda: "3600 s behind Postgres's" in " ".join(api.cluster().problems))
     finally:
         clock.remove_leftovers(slow)
