@@ -1,9 +1,16 @@
 """Values that databases and workers hold on to. A change here strands their tasks."""
 
+from dataclasses import make_dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from hashlib import sha256
+from uuid import UUID
 
 import pytest
+from pydantic import create_model
 
+import shardq
+from shardq._workflows.fingerprint import fingerprint
 from shardq.v1.task_pb2 import Task
 from shardq_cluster.config.placement import wanted_owners
 from shardq_cluster.format.identity import identity_of, slot_for
@@ -34,3 +41,17 @@ def test_the_placement_of_slots():
     """Nodes that disagreed on it would move slots back and forth during an upgrade."""
     owners = wanted_owners({"a": 1, "b": 1, "c": 2})
     assert sha256("".join(owners).encode()).hexdigest()[:16] == "babb2758922c2f66"
+
+
+def test_the_fingerprint_of_a_steps_arguments():
+    task = shardq.Worker().task("q")(lambda first, *more, **named: None)
+    plain = [None, True, -1, 2.0, 0.1, "é😀", b"\xff", {"b": (1,), 2: {3, "a"}}]
+    times = [datetime(2030, 1, 2, tzinfo=UTC), date(2030, 1, 2), timedelta(days=1, seconds=2)]
+    others = {
+        "model": create_model("Model", a=(int, 0), b=(int, 0))(a=0),
+        "record": make_dataclass("Record", ["a", ("b", int, 0)])(1),
+        "id": UUID(int=1),
+        "sum": Decimal("1.50"),
+    }
+    keyed = task.options(key="k", group="g", tenant="t")
+    assert fingerprint(keyed, plain, times, **others).hex() == "6a781e08a3f18a78"

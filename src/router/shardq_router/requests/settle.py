@@ -165,6 +165,7 @@ def _check_spawn(spawn: api.Spawn) -> None:
 
 def _check_step(step: api.NewFlowStep) -> None:
     validate.check_key(step.name, "name", limits.MAX_STEP_NAME_BYTES)
+    validate.check_size(len(step.fingerprint), "fingerprint", limits.MAX_FINGERPRINT_BYTES)
     match step.WhichOneof("kind"):
         case "task":
             validate.check_options(step.task, step.task.ByteSize())

@@ -34,9 +34,19 @@ class Signature:
         self._signature = whole.replace(parameters=parameters)
         self._named = {each.name: each for each in parameters if each.kind != each.VAR_KEYWORD}
         self._kwargs = next((each.name for each in parameters if each.name not in self._named), "")
+        self._positional = [
+            each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD
+        ]
 
     def check(self) -> None:
         _ = self._codecs, self._result_codec
+
+    def by_name(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments that were given, unchecked. Those for `*args` are under "*"."""
+        given = dict(zip(self._positional, args, strict=False), **kwargs)
+        if further := args[len(self._positional) :]:
+            given["*"] = further
+        return given
 
     def encode_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:
         """An argument that is left out takes the default of the worker's code."""

@@ -12,6 +12,7 @@ from shardq._functions.handle import TaskHandle
 from shardq._messages import build
 from shardq._new_task import TaskOptions, new_message
 from shardq._times import Span, to_duration, to_timestamp
+from shardq._workflows.fingerprint import fingerprint
 from shardq._workflows.pending import All, First, Map, Pending, Signal, Step
 from shardq._workflows.replay import Replay, Unsent
 from shardq._workflows.values import decode_value, encode_value
@@ -78,11 +79,18 @@ class Flow:
         replay = self._replay
         queue, decoder = self._target(task)
         entry = replay.advance(queue)
+        try:
+            asked = fingerprint(task, *args, **kwargs)
+        except Exception as error:
+            replay.abort(error)
         if entry and not (entry.failure and replay.is_absent(entry)):
+            replay.check_same(entry, asked)
             return Step(replay, entry.name, entry, decoder)
         name = f"{replay.position}:{queue}"
         try:
-            step = api.NewFlowStep(name=name, task=_new_task(task, *args, **kwargs))
+            step = api.NewFlowStep(
+                name=name, fingerprint=asked, task=_new_task(task, *args, **kwargs)
+            )
         except Exception as error:
             replay.abort(error)
         replay.unsent[replay.position] = Unsent(queue, [step], entry is None, is_task=True)
@@ -107,17 +115,28 @@ class Flow:
         replay.advance(what)
         position = replay.position
         members = replay.record.members.get(position, {})
+        try:
+            # Now, as on a replay: the function may change an item before its step is encoded.
+            asked = [fingerprint(task, item, **options) for item in items]
+        except Exception as error:
+            replay.abort(error)
         ended, absent = [], []
         for index in range(len(items)):
             entry = members.get(index)
             if entry is None or (entry.failure and replay.is_absent(entry)):
                 absent.append(index)
-            elif not entry.is_open:
+                continue
+            replay.check_same(entry, asked[index])
+            if not entry.is_open:
                 ended.append(entry)
         if absent:
             new_task = partial(_new_task, task, **options)
             steps = (
-                api.NewFlowStep(name=f"{position}.{index}:{what}", task=new_task(items[index]))
+                api.NewFlowStep(
+                    name=f"{position}.{index}:{what}",
+                    fingerprint=asked[index],
+                    task=new_task(items[index]),
+                )
                 for index in absent
             )
             replay.unsent[position] = Unsent(what, steps, len(items) - len(members), is_task=True)

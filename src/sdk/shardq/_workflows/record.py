@@ -13,17 +13,28 @@ from shardq.v1.task_service_pb2 import ListStepsRequest
 MAX_RECORD_BYTES = 256 << 20
 _CACHE_BYTES = 64 << 20
 # About what Python's objects take, beside the results.
-_ENTRY_BYTES = 300
+_ENTRY_BYTES = 350
 _RECORD_BYTES = 1500
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 _FAILED = (api.TASK_STATE_DEAD, api.TASK_STATE_CANCELLED)
 
 
 class Entry:
-    __slots__ = ("decoder", "event", "failure", "is_open", "name", "result", "value", "what")
+    __slots__ = (
+        "decoder",
+        "event",
+        "failure",
+        "fingerprint",
+        "is_open",
+        "name",
+        "result",
+        "value",
+        "what",
+    )
 
     def __init__(self, step: api.FlowStep, what: str) -> None:
         self.name, self.what, self.event, self.result = step.name, what, step.event, step.result
+        self.fingerprint = step.fingerprint
         self.is_open = step.state == api.TASK_STATE_PENDING
         self.failure: api.FlowStep | None = None
         if step.state in _FAILED or (step.kind == api.FLOW_STEP_KIND_SIGNAL and step.error):

@@ -58,6 +58,12 @@ class Replay:
             self.abort(_changed(f"its record has step {entry.name!r} where it asks for {what!r}"))
         return entry
 
+    def check_same(self, entry: Entry, fingerprint: bytes) -> None:
+        """Before the function may learn anything from an entry at a task's position."""
+        if entry.fingerprint and entry.fingerprint != fingerprint:
+            how = "was started with other arguments, or another key, group or tenant"
+            self.abort(_changed(f"step {entry.name!r} {how}"))
+
     def is_absent(self, entry: Entry | None) -> bool:
         """After a revival, so is a failure that the function had not acted on."""
         return entry is None or (entry.failure is not None and entry.event in self._rerun)
@@ -82,5 +88,6 @@ class Replay:
 def _changed(how: str) -> WorkflowError:
     return WorkflowError(
         f"the workflow no longer matches its record: {how}. Deploy the code that started this "
-        "run, or move what differs from one wake to the next into a step or `flow.once`"
+        "run, or move what differs from one wake to the next, such as uuid4() or now(), into a "
+        "step or `flow.once`"
     )

@@ -1036,10 +1036,15 @@ class NewFlowStep(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     TIMER_FIELD_NUMBER: _builtins.int
     VALUE_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Required, and unique in the run: up to 256 bytes of any Unicode but NUL."""
     value: _builtins.bytes
     """Done at once, with this result: up to 1 MiB. It is no event."""
+    fingerprint: _builtins.bytes
+    """Up to 32 bytes that the record keeps with the step, such as a digest of its arguments. By it a
+    worker can tell whether a step of this name is the one that it means. Brokers do not compare it.
+    """
     @_builtins.property
     def task(self) -> Global___NewTask:
         """Created exactly once. It gets its parent's tenant and trace headers unless it has its own,
@@ -1058,10 +1063,11 @@ class NewFlowStep(_message.Message):
         task: Global___NewTask | None = ...,
         timer: _duration_pb2.Duration | None = ...,
         value: _builtins.bytes = ...,
+        fingerprint: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "task", b"task", "timer", b"timer", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "name", b"name", "task", b"task", "timer", b"timer", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "kind", b"kind", "name", b"name", "task", b"task", "timer", b"timer", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["task", "timer", "value"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
@@ -1172,6 +1178,7 @@ class FlowStep(_message.Message):
     EVENT_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     RESULT_HEADERS_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """As spawned. For a signal, the signal's name, which other signals may share."""
     kind: Global___FlowStepKind.ValueType
@@ -1192,6 +1199,8 @@ class FlowStep(_message.Message):
     """Which event its end was, counted from 1. 0 while it is open, and for a value."""
     revision: _builtins.int
     """Of its last change."""
+    fingerprint: _builtins.bytes
+    """As spawned."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was added."""
@@ -1220,10 +1229,11 @@ class FlowStep(_message.Message):
         event: _builtins.int = ...,
         revision: _builtins.int = ...,
         result_headers: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        fingerprint: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "finish_time", b"finish_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "error", b"error", "event", b"event", "finish_time", b"finish_time", "group", b"group", "key", b"key", "kind", b"kind", "name", b"name", "queue", b"queue", "result", b"result", "result_headers", b"result_headers", "revision", b"revision", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "error", b"error", "event", b"event", "fingerprint", b"fingerprint", "finish_time", b"finish_time", "group", b"group", "key", b"key", "kind", b"kind", "name", b"name", "queue", b"queue", "result", b"result", "result_headers", b"result_headers", "revision", b"revision", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -169,6 +169,13 @@ def test_an_invalid_spawn_creates_nothing_and_keeps_the_lease(api, queue):
     assert api.settle(flow.task) == "APPLIED"
 
 
+def test_a_fingerprint_is_bounded_and_outlasts_its_steps_end(api, queue):
+    flow, step = Flow(api, queue), {"name": "s", "timer": seconds(0)}
+    assert flow.spawn(more=[{**step, "fingerprint": b"x" * 33}], wait={}) == "REJECTED"
+    assert flow.spawn(more=[{**step, "fingerprint": b"x" * 32}], wait={}) == "APPLIED"
+    assert [it.fingerprint for it in (*flow.wake().recent, *flow.record().steps)] == [b"x" * 32] * 2
+
+
 def test_a_spawn_past_the_limit_creates_nothing(shard, monkeypatch):
     monkeypatch.setattr("shardq_broker.features.workflows.spawn.MAX_FLOW_STEPS", 2)
     steps = [{"name": name, "task": {"queue": "steps"}} for name in "abc"]

@@ -42,7 +42,10 @@ def spawn(shard: Shard, lease: Lease, request: api.Spawn) -> int:
 
 def _add(shard: Shard, record: Record, step: api.NewFlowStep) -> Child | None:
     entry = api.FlowStep(
-        name=step.name, state=api.TASK_STATE_PENDING, create_time=timestamp(shard.now)
+        name=step.name,
+        fingerprint=step.fingerprint,
+        state=api.TASK_STATE_PENDING,
+        create_time=timestamp(shard.now),
     )
     child, alarm_at = None, 0
     match step.WhichOneof("kind"):
