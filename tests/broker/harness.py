@@ -180,6 +180,8 @@ class Harness:
 
     def want(self, queue=QUEUE):
         if queue not in self.leader.watchers.wanting:
+            # A router keeps no hint for a queue that it has stopped wanting.
+            self.hints.pop(queue, None)
             self.ask(requests.want(queue))
 
     def take(self, most=1000, queue=QUEUE, **terms):

@@ -44,7 +44,7 @@ TINY = {
     "tasks.alarms.commands._ROWS_AT_ONCE": 1,
     "tasks.retention.commands._ROWS_AT_ONCE": 1,
     "tasks.settle.commands._LAPSES_AT_ONCE": 1,
-    "tasks.delivery.loads._FIRST_ROWS": 1,
+    "tasks.delivery.loads._FRONT_READS": (1, 1),
     "tasks.delivery.loads._MOST_ROWS": 1,
 }
 NAMES = [(group, key) for group, keys in [("", "abc"), ("g", "abcde"), ("h", "a")] for key in keys]

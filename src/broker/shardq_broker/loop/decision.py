@@ -7,7 +7,7 @@ from shardq_broker.loop.timers import Timer
 from shardq_broker.loop.turn import Command, Stage, Turn
 from shardq_broker.store.session import is_outage
 from shardq_broker.tasks.damage.commands import set_aside
-from shardq_broker.tasks.delivery.loads import refill_for
+from shardq_broker.tasks.delivery.loads import read_lane_fronts, refill_for
 from shardq_cluster.errors import ApiError
 from shardq_cluster.telemetry.instruments import Stopwatch
 from shardq_cluster.v1.link_pb2 import Reply
@@ -33,6 +33,9 @@ class Decision:
         if commands and commands[0].stage is Stage.ALONE:
             self._set_aside = {}
             await self._run(Stage.ALONE)
+            if not shard.work.stored:
+                # Each step of a move may empty the windows, and do so between any two takes.
+                await read_lane_fronts(turn, list(shard.work.hints_dirty))
             return
         await self._run(Stage.OPEN)
         await refill_for(turn, [command.take for command in commands if command.take])

@@ -90,6 +90,7 @@ class Broker:
             leaving_slots=len(self.table.in_phase(Phase.LEAVING, Phase.GIVEN, Phase.CLEARING)),
             arriving_slots=len(self.table.in_phase(Phase.ARRIVING)),
             placement_digest=placement_digest(self._world.weights),
+            settings_digest=self.leader.shard.settings_digest,
         )
 
     def _submit_watched(self, command):

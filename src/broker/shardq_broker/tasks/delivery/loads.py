@@ -1,4 +1,4 @@
-"""Refilling windows. Only at the start of a turn, while memory and Postgres agree."""
+"""Refilling windows. Only before a turn changes a row, while memory and Postgres agree."""
 
 from collections import Counter
 
@@ -14,7 +14,8 @@ from shardq_cluster.v1.link_pb2 import Take
 
 _LEAST_ROWS = 128
 _MOST_ROWS = 10_000
-_FIRST_ROWS = 8
+# Leased rows keep their places, so a lane's first free row may take several reads to reach.
+_FRONT_READS = (8, _LEAST_ROWS, 2000, _MOST_ROWS)
 _WINDOWS_AT_ONCE = 500
 
 
@@ -44,11 +45,21 @@ async def refill_for(turn: Turn, takes: list[Take]) -> None:
 
 
 async def read_lane_fronts(turn: Turn, queues: list[QueueState]) -> None:
-    """Read the front of lanes that nothing is known about, so that the first hints are exact."""
+    """Read the front of lanes that nothing is known about, so that their hints are exact.
+
+    An unread lane is hinted as due and older than any task, so it draws takes from other shards.
+    """
     sources = [
         source for queue in queues if queue.wanted for source in queue.sources(turn.shard.now)
     ]
-    await _refill(turn, [(window, _FIRST_ROWS) for _, window, _ in sources if not window.first()])
+    unread = [(window, until) for _, window, until in sources if window.first() == window.floor]
+    for count in _FRONT_READS:
+        await _refill(turn, [(window, count) for window, _ in unread])
+        unread = [
+            (window, until)
+            for window, until in unread
+            if not (window.rows or window.has_all_until(until))
+        ]
     for queue in queues:
         if queue.wanted and (rotation := queue.shared_rotation(turn.shard.now)):
             await find_tenants(turn, rotation)
