@@ -1,12 +1,13 @@
 """`shardq router --processes N`: one router to its clients, its platform and Prometheus."""
 
+import asyncio
 import os
 import signal
 import socket
 import ssl
 import subprocess
 import sys
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -14,10 +15,13 @@ import pytest
 from shardq import Client
 from shardq._addresses import split_address
 from shardq.v1 import task_service_pb2 as service
+from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.errors import Refused
 from shardq_cluster.process.listening import listening_socket, reserve_for_sharing
+from shardq_cluster.process.tasks import Tasks
 from shardq_cluster.telemetry.instruments import Instrument
 from shardq_router import metrics
+from shardq_router.processes.supervisor import Supervisor
 from shardq_router.processes.totals import COMBINERS
 from tests.access.certificates import Authority
 from tests.access.secured import tls_context
@@ -35,6 +39,8 @@ from shardq_cli.main import main
 supervisor._ASK_EVERY_SECONDS = 0.5
 main()
 """
+# One is made every 2 s.
+CHECKS_IN_FIVE_MINUTES = 150
 
 
 @contextmanager
@@ -157,6 +163,99 @@ def test_a_process_that_dies_or_freezes_is_replaced_and_no_total_falls(cluster, 
             eventually(lambda count=count: Page(router)("shardq_router_restarts_total") >= count)
             await_both(router)
             assert enqueues(router) == 20 * count
+
+
+class HandDriven:
+    """A supervisor of real processes, whose checks are made by the test and not by time."""
+
+    def __init__(self, config, tasks):
+        self._tasks = tasks
+        self.stop = asyncio.Event()
+        arguments = [str(config), free_address(), free_address()]
+        self.supervisor = Supervisor(ConfigWatcher(config), arguments, tasks, self.stop)
+        self.pids = self.supervisor.reporter.children
+        self.running = []
+
+    async def start(self):
+        """Returns the new process's id, long before it can listen."""
+        before = set(self.pids())
+        keeping = self.supervisor.keep_running(len(self.running) + 1)
+        self.running.append(self._tasks.start("process", keeping))
+        while not (new := set(self.pids()) - before):
+            await asyncio.sleep(0)
+        return new.pop()
+
+    async def start_hanging(self):
+        pid = await self.start()
+        os.kill(pid, signal.SIGSTOP)
+        return pid
+
+    async def count_listening(self):
+        """Those that listen also answer the questions so far."""
+        page = (await self.supervisor.reporter.page()).decode()
+        counts = [line for line in page.splitlines() if line.startswith("shardq_router_processes")]
+        return sum(float(line.split()[-1]) for line in counts)
+
+    async def await_listening(self, number):
+        while await self.count_listening() != number:
+            await asyncio.sleep(0.02)
+
+    async def check(self, times):
+        for _ in range(times):
+            self.supervisor.check_processes()
+            await self.count_listening()
+
+
+@asynccontextmanager
+async def hand_driven(config):
+    async with asyncio.timeout(100), Tasks() as tasks:
+        router = HandDriven(config, tasks)
+        try:
+            yield router
+        finally:
+            router.stop.set()
+            router.supervisor.signal_all(signal.SIGKILL)
+            await asyncio.wait(router.running)
+
+
+def test_a_slow_start_is_reported_but_not_killed(cluster, caplog):
+    async def scenario():
+        async with hand_driven(cluster.config) as router:
+            pid = await router.start_hanging()
+            await router.check(CHECKS_IN_FIVE_MINUTES)
+            assert f"id {pid} is still starting after 30 s" in caplog.text
+            os.kill(pid, signal.SIGCONT)
+            await router.await_listening(1)
+            await router.check(20)
+            assert router.pids() == [pid]
+            assert "killing it" not in caplog.text
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.slow
+def test_a_process_that_hangs_before_it_listens_is_replaced(cluster, caplog):
+    async def scenario():
+        async with hand_driven(cluster.config) as router:
+            healthy, hanging = await router.start(), await router.start_hanging()
+            await router.await_listening(1)
+            await router.check(CHECKS_IN_FIVE_MINUTES + 1)
+            assert f"id {hanging} is not listening after 300 s; killing it" in caplog.text
+            await router.await_listening(2)
+            assert healthy in router.pids() and hanging not in router.pids()
+
+    asyncio.run(scenario())
+
+
+def test_a_router_none_of_whose_processes_comes_to_listen_gives_up(cluster):
+    async def scenario():
+        async with hand_driven(cluster.config) as router:
+            await router.start_hanging()
+            await router.check(CHECKS_IN_FIVE_MINUTES + 1)
+            with pytest.raises(Refused, match="Process 1 of the router could not start"):
+                await router.running[0]
+
+    asyncio.run(scenario())
 
 
 @pytest.mark.slow

@@ -30,6 +30,8 @@ _ASK_EVERY_SECONDS = 2
 _ANSWER_SECONDS = 2
 # Counted in questions and not in time, so that a pause of the whole router kills nothing.
 _UNANSWERED_WHEN_FROZEN = 15
+# A start takes a few seconds. On a loaded machine it may take a hundred times as long.
+_UNANSWERED_WHEN_STUCK_STARTING = 150
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 10
 # Longer than a process takes to drain.
@@ -43,6 +45,7 @@ class _Process:
         # It sends its first samples unasked, once it listens.
         self.listening = False
         self.samples: list[Sample] = []
+        # Until it listens, the questions that it would have been asked.
         self.unanswered = 0
         self.answered = asyncio.Event()
 
@@ -65,7 +68,9 @@ class Supervisor:
     async def keep_running(self, number: int) -> None:
         """One process, and those that replace it. Returns once the router stops."""
         listened, status = await self._run(number)
-        if not (listened or self._stop.is_set()):
+        # A start that was killed says nothing against a router whose other processes serve.
+        replaceable = listened or (status == -signal.SIGKILL and self._listening())
+        if not (replaceable or self._stop.is_set()):
             raise Refused(f"Process {number} of the router could not start; its log says why.")
         pause = _FIRST_PAUSE_SECONDS
         while not self._stop.is_set():
@@ -123,15 +128,18 @@ class Supervisor:
         return process.listening, await asyncio.to_thread(popen.wait)
 
     async def kill_frozen(self) -> None:
-        """The kernel goes on giving connections to a process that is frozen."""
         while True:
             await asyncio.sleep(_ASK_EVERY_SECONDS)
-            for process in self._listening():
-                if process.unanswered == _UNANSWERED_WHEN_FROZEN:
-                    log.error("The process with id %d is frozen; killing it", process.popen.pid)
-                    process.popen.kill()
-                process.unanswered += 1
-                process.channel.send(Kind.ASK_SAMPLES)
+            self.check_processes()
+
+    def check_processes(self) -> None:
+        """The kernel goes on giving connections to a process that is frozen."""
+        for process in self._processes:
+            if process.listening:
+                _check_listening(process)
+            else:
+                _check_starting(process)
+            process.unanswered += 1
 
     def signal_all(self, number: signal.Signals) -> None:
         for process in self._processes:
@@ -153,6 +161,22 @@ class Supervisor:
             await asyncio.gather(*(wait_for_event(it.answered, _ANSWER_SECONDS) for it in asked))
         living = [sample for process in self._processes for sample in process.samples]
         return totals.combine([*self._of_ended, *living, *RESTARTS.samples()])
+
+
+def _check_listening(process: _Process) -> None:
+    if process.unanswered == _UNANSWERED_WHEN_FROZEN:
+        log.error("The process with id %d is frozen; killing it", process.popen.pid)
+        process.popen.kill()
+    process.channel.send(Kind.ASK_SAMPLES)
+
+
+def _check_starting(process: _Process) -> None:
+    pid, seconds = process.popen.pid, process.unanswered * _ASK_EVERY_SECONDS
+    if process.unanswered == _UNANSWERED_WHEN_FROZEN:
+        log.warning("The process with id %d is still starting after %d s", pid, seconds)
+    elif process.unanswered == _UNANSWERED_WHEN_STUCK_STARTING:
+        log.error("The process with id %d is not listening after %d s; killing it", pid, seconds)
+        process.popen.kill()
 
 
 def _ending(status: int) -> str:
