@@ -11,6 +11,7 @@ from shardq_broker.core.records import content_of
 from shardq_broker.core.rows import (
     CANCELLED,
     CHILD,
+    DEAD,
     DEAD_REASON_MASK,
     DEAD_REASON_SHIFT,
     DONE,
@@ -92,7 +93,21 @@ def cancel_child(shard: Shard, child: Child) -> bool:
     if row and row.flags & CHILD and row.read_details().shown.parent == child.parent:
         edits.cancel(shard, row)
         return True
+    if row and _has_lost_its_parent(row):
+        step = ending_of(row).step
+        _send_ending(shard, row.identity, Ending(parent=child.parent, step=step))
+        return True
     return False
+
+
+def _has_lost_its_parent(row: Row) -> bool:
+    """It was set aside with unreadable details, so it could not report its end unasked."""
+    reason = row.flags >> DEAD_REASON_SHIFT & DEAD_REASON_MASK
+    return (
+        row.lane == DEAD
+        and reason == api.DEAD_REASON_DAMAGED
+        and not row.read_details().shown.HasField("parent")
+    )
 
 
 def ending_of(child: Row) -> Ending:

@@ -2,12 +2,17 @@
 
 from shardq.v1.task_pb2 import DEAD_REASON_DAMAGED, NewTask
 from shardq_broker.core.records import revoke_lease
-from shardq_broker.core.rows import DEAD, HAS_SUCCESSOR, DamagedRow, Row
+from shardq_broker.core.rows import CHILD, DEAD, HAS_SUCCESSOR, DamagedRow, Row
 from shardq_broker.core.runs import finish, new_run
 from shardq_broker.core.shard import Shard
 from shardq_cluster.format.identity import INTERNAL, identity_of, key_in_slot, slot_of
 from shardq_cluster.format.records import DAMAGED
 from shardq_cluster.v1.records_pb2 import Details
+
+_WORKFLOW_WAITS = (
+    ". It is a step, and its workflow still waits for it. Cancel that workflow before you "
+    "redrive or delete this task; see 'Damaged rows' in the manual"
+)
 
 
 def set_aside(shard: Shard, before: Row, reason: str) -> None:
@@ -20,6 +25,8 @@ def set_aside(shard: Shard, before: Row, reason: str) -> None:
         details = row.read_details()
     except DamagedRow:
         details = Details(damaged=row.details or b"")
+        if row.flags & CHILD:
+            error += _WORKFLOW_WAITS
         # Without its details, it cannot tell its chain or its parent.
         before.flags = row.flags = 0
     details.shown.last_error = error
