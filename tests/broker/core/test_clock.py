@@ -79,6 +79,22 @@ def test_a_new_broker_believes_the_clock_that_most_peers_bear_out(whose, error):
     assert machine.clock.now() == START
 
 
+def test_a_count_that_has_drifted_ahead_yields_to_postgres_and_the_peers():
+    machine = Machine(peers=[0, 10 * SECOND])
+    # Both of the machine's clocks gain ten seconds, so neither shows a jump.
+    machine.clock.monotonic = lambda: machine.seconds + 10
+    machine.wall_error = 10 * SECOND
+    machine.clock.start(START, last_recorded=START - 3 * SECOND)
+    assert machine.clock.now() == START
+
+
+@pytest.mark.parametrize("peers", [[0], [-HOUR]])
+def test_a_count_stands_against_a_postgres_that_no_peer_bears_out(peers):
+    machine = Machine(peers=peers)
+    machine.clock.start(START - 5 * SECOND, last_recorded=0)
+    assert machine.clock.now() == START
+
+
 def test_a_new_broker_without_peers_takes_the_earlier_clock_and_vouches_for_none():
     machine = Machine(wall_error=-HOUR)
     assert (machine.clock.now(), machine.clock.confirmed_time()) == (START - HOUR, 0)

@@ -65,6 +65,9 @@ class Clock:
         best_first = [self.confirmed_time()] if self._confirmed else []
         if peers := self._peers():
             theirs = median_low(peers)
+            if abs(theirs - postgres) <= _SKEW and self.confirmed_time() > postgres + _SKEW:
+                # A machine's two clocks drift together. Ahead, they would make tasks due early.
+                best_first.clear()
             best_first.append(min(clocks, key=lambda clock: abs(clock - theirs)))
         earlier, later = clocks
         return next((it for it in [*best_first, earlier] if it >= last_recorded - _SKEW), later)
