@@ -62,11 +62,11 @@ def test_a_term_starts_by_the_clock_that_fits_the_journal(whose, error):
     assert Machine(**{whose: error}, last_recorded=START - SECOND).clock.now() == START
 
 
-@pytest.mark.parametrize("error", [HOUR, -HOUR, 5 * SECOND, -5 * SECOND])
+@pytest.mark.parametrize("error", [HOUR, -HOUR // 4, 5 * SECOND, -5 * SECOND])
 @pytest.mark.parametrize("whose", ["wall_error", "postgres_error"])
 def test_a_clock_that_goes_wrong_in_a_long_outage_is_not_followed(whose, error):
     machine = Machine()
-    machine.seconds += 2 * 3600
+    machine.seconds += 1800
     setattr(machine, whose, error)
     machine.clock.start(machine.true_time + machine.postgres_error, last_recorded=START)
     assert machine.clock.now() == machine.clock.confirmed_time() == machine.true_time
@@ -79,13 +79,27 @@ def test_a_new_broker_believes_the_clock_that_most_peers_bear_out(whose, error):
     assert machine.clock.now() == START
 
 
-def test_a_count_that_has_drifted_ahead_yields_to_postgres_and_the_peers():
-    machine = Machine(peers=[0, 10 * SECOND])
-    # Both of the machine's clocks gain ten seconds, so neither shows a jump.
-    machine.clock.monotonic = lambda: machine.seconds + 10
-    machine.wall_error = 10 * SECOND
-    machine.clock.start(START, last_recorded=START - 3 * SECOND)
-    assert machine.clock.now() == START
+@pytest.mark.parametrize("peers", [[], [0]])
+def test_a_standbys_count_that_has_drifted_ahead_is_not_kept(peers):
+    machine = Machine(peers=peers)
+    # Both of the machine's clocks gain alike, so neither shows a jump.
+    machine.clock.monotonic = lambda: machine.seconds + machine.wall_error / SECOND
+    for _ in range(100):
+        machine.seconds += 1000
+        machine.wall_error += SECOND // 10
+        machine.clock.confirm(machine.true_time)
+    assert not machine.clock.confirmed_time()
+    machine.clock.start(machine.true_time, last_recorded=machine.true_time - 3 * SECOND)
+    assert machine.clock.now() == machine.true_time
+
+
+def test_a_standby_stays_sure_of_the_time_while_the_clocks_agree():
+    machine = Machine()
+    machine.seconds += 2 * 3600
+    machine.clock.confirm(machine.true_time)
+    machine.wall_error = -5 * SECOND
+    machine.clock.start(machine.true_time, last_recorded=START)
+    assert machine.clock.now() == machine.true_time
 
 
 @pytest.mark.parametrize("peers", [[0], [-HOUR]])

@@ -15,7 +15,7 @@ from shardq_broker.store import lock, schema
 from shardq_broker.store.session import Database, fetch
 from shardq_cluster.config.file import load_config
 from shardq_cluster.errors import Refused
-from tests.broker.features.moves.in_process import in_a_loop
+from tests.broker.features.moves.in_process import in_a_loop, lone_clock
 
 ADD_TABLE = "CREATE TABLE added (number integer)"
 VERSION = "SELECT schema_version, to_regclass('added') IS NOT NULL FROM shard"
@@ -66,7 +66,7 @@ async def test_a_holder_that_is_frozen_inside_copy_is_evicted(database, impatien
             await database.connect() as contender,
             holder.cursor().copy("COPY tasks FROM STDIN"),
         ):
-            await election.win_lock(contender, database)
+            await election.win_lock(contender, database, lone_clock())
 
 
 @in_a_loop
@@ -75,7 +75,7 @@ async def test_a_holder_for_which_postgres_is_working_is_left_alone(database, im
         working = asyncio.create_task(fetch(holder, "SELECT 1 FROM pg_sleep(0.5)"))
         while await lock.read_heartbeat(contender, database) and not working.done():
             pass
-        await election.win_lock(contender, database)
+        await election.win_lock(contender, database, lone_clock())
         assert await working == [(1,)]
 
 
@@ -111,13 +111,13 @@ async def test_a_migration_gives_way_to_a_dump_and_is_not_taken_for_frozen(
         new_broker = asyncio.create_task(serve(config, "a", None, None, stop))
         await logged(caplog, f"process {dump.info.backend_pid} (pg_dump) uses its tables")
         async with await database.connect() as old_broker:
-            await election.win_lock(old_broker, database)
+            await election.win_lock(old_broker, database, lone_clock())
             caplog.clear()
             await logged(caplog, "Standing by")
             await dump.close()
     await logged(caplog, "while its schema is migrated")
     async with await database.connect() as connection:
-        standby = asyncio.create_task(election.win_lock(connection, database))
+        standby = asyncio.create_task(election.win_lock(connection, database, lone_clock()))
         await logged(caplog, "Serving 4096 slots")
         assert "gone silent" not in caplog.text
         stop.set()
@@ -153,3 +153,15 @@ async def test_terms_keep_rising_after_a_restore(database):
         await fetch(connection, "UPDATE shard SET term = 0")
         first = await lock.begin_term(connection)
         assert time.time() - 600 < first < await lock.begin_term(connection)
+
+
+@in_a_loop
+async def test_a_standby_compares_its_clock_with_postgres(database, patient):
+    clock = lone_clock()
+    async with holding_the_lock(database), await database.connect() as connection:
+        standby = asyncio.create_task(election.win_lock(connection, database, clock))
+        async with asyncio.timeout(30):
+            while not clock.confirmed_time():
+                await asyncio.sleep(0.01)
+        standby.cancel()
+        await asyncio.wait([standby])

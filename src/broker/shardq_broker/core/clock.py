@@ -1,5 +1,6 @@
 """The shard's time. Its witnesses are the wall clock, the monotonic clock, Postgres and peers."""
 
+import math
 from collections.abc import Callable, Sequence
 from statistics import median_low
 
@@ -13,6 +14,8 @@ _SKEW = 2 * SECOND
 LARGE_STEP = 60 * SECOND
 _CHECK_EVERY_SECONDS = 0.5
 _CONFIRM_STEP_SECONDS = 15
+# A machine's wall and monotonic clocks drift together, but by less than _SKEW in this time.
+_CONFIRMED_FOR_SECONDS = 3600
 
 
 class Clock:
@@ -34,8 +37,8 @@ class Clock:
         self.offset = 0
         self._wall = wall
         self._peers = peers
-        # Our count goes back to a moment at which the wall clock and Postgres's agreed.
-        self._confirmed = False
+        # When our count, the wall clock and Postgres's last agreed.
+        self._confirmed_at = -math.inf
         self._stepped_since: float | None = None
         self._checked_at = monotonic()
         # The time is counted from an anchor: the last moment that the wall clock was trusted.
@@ -44,15 +47,16 @@ class Clock:
 
     def confirm(self, postgres: int) -> bool:
         """Between terms: follow the wall clock, if Postgres's agrees with it."""
-        wall = self._wall()
+        wall, self._checked_at = self._wall(), self.monotonic()
         if clocks_agree := abs(wall - postgres) <= _SKEW:
             self._set(wall)
-            self._confirmed = True
+            self._confirmed_at = self._checked_at
         return clocks_agree
 
     def confirmed_time(self) -> int:
         """0 unless the time is confirmed. Brokers on one machine cannot vouch for its clock."""
-        return self.now() - self.offset if self._confirmed else 0
+        is_confirmed = self.monotonic() - self._confirmed_at <= _CONFIRMED_FOR_SECONDS
+        return self.now() - self.offset if is_confirmed else 0
 
     def start(self, postgres: int, last_recorded: int) -> None:
         if not self.confirm(postgres):
@@ -62,12 +66,9 @@ class Clock:
     def _likeliest_time(self, postgres: int, last_recorded: int) -> int:
         """The two clocks disagree. Believe the best witness that the journal does not refute."""
         clocks = sorted([self._wall(), postgres])
-        best_first = [self.confirmed_time()] if self._confirmed else []
+        best_first = [ours] if (ours := self.confirmed_time()) else []
         if peers := self._peers():
             theirs = median_low(peers)
-            if abs(theirs - postgres) <= _SKEW and self.confirmed_time() > postgres + _SKEW:
-                # A machine's two clocks drift together. Ahead, they would make tasks due early.
-                best_first.clear()
             best_first.append(min(clocks, key=lambda clock: abs(clock - theirs)))
         earlier, later = clocks
         return next((it for it in [*best_first, earlier] if it >= last_recorded - _SKEW), later)
@@ -92,7 +93,8 @@ class Clock:
         now, wall = self.now() - self.offset, self._wall()
         follows_wall, clocks_agree = abs(wall - now) <= _DRIFT, abs(wall - postgres) <= _SKEW
         self.problem = ""
-        self._confirmed |= follows_wall and clocks_agree
+        if follows_wall and clocks_agree:
+            self._confirmed_at = self._checked_at
         if follows_wall or not clocks_agree:
             self._stepped_since = None
         elif self._stepped_since is None:

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import time
 
-from shardq_broker.store import lock
+from shardq_broker.core.clock import Clock
+from shardq_broker.store import lock, timeline
 from shardq_broker.store.session import Connection, Database
 
 log = logging.getLogger(__name__)
@@ -13,7 +14,7 @@ _POLL_SECONDS = 0.1
 _SILENCE_SECONDS = 2.5
 
 
-async def win_lock(connection: Connection, database: Database) -> None:
+async def win_lock(connection: Connection, database: Database, clock: Clock) -> None:
     """Evicts a holder that has not shown a sign of life, by our own clock."""
     heartbeat, unchanged_since = None, time.monotonic()
     announced = False
@@ -21,6 +22,8 @@ async def win_lock(connection: Connection, database: Database) -> None:
         if not announced:
             log.info("Standing by: another node serves this shard")
             announced = True
+        if clock.is_check_due():
+            clock.confirm(await timeline.fresh_postgres_time(connection))
         asked_at = time.monotonic()
         latest = await lock.read_heartbeat(connection, database)
         if latest is None or latest != heartbeat:

@@ -136,7 +136,7 @@ class Node:
         self._end_outage(COPY)
         if not await lock.try_lock(connection, database):
             self._end_outage()
-            await win_lock(connection, database)
+            await win_lock(connection, database, self._clock)
         # The schema may have been upgraded, or marked, while we stood by.
         await schema.read_membership(connection, database)
         if await schema.is_marked_as_copy(connection):

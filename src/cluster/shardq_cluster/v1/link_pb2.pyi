@@ -114,7 +114,7 @@ class ConnectResponse(_message.Message):
     last: _builtins.bool
     """No frame follows, so the caller hangs up."""
     time: _builtins.int
-    """For other brokers: this node's time, if its machine's clock and Postgres's have ever agreed."""
+    """For other brokers: this node's time, if its machine's clock and Postgres's have lately agreed."""
     @_builtins.property
     def status(self) -> Global___Status: ...
     @_builtins.property

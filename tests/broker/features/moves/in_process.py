@@ -30,6 +30,10 @@ from shardq_cluster.format.times import wall_clock
 from shardq_cluster.v1.link_pb2 import Reply, Status
 
 
+def lone_clock():
+    return Clock(wall_clock, time.monotonic, peers=list)
+
+
 def in_a_loop(test):
     return wraps(test)(lambda *fixtures, **named: asyncio.run(test(*fixtures, **named)))
 
@@ -51,8 +55,7 @@ class Broker:
         while not await lock.try_lock(self._connection, self._database):
             await asyncio.sleep(0.005)
         term = await lock.begin_term(self._connection)
-        clock = Clock(wall_clock, time.monotonic, peers=list)
-        self.leader = await Leader.recover(self._connection, self.name, clock)
+        self.leader = await Leader.recover(self._connection, self.name, lone_clock())
         self.table = self.leader.shard.slots
         self._submit, self.leader.submit = self.leader.submit, self._submit_watched
         readers = await enter(new_readers(self._database, term))
