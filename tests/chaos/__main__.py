@@ -47,6 +47,8 @@ def main(minutes, faults, patterns, left_out, seed, folder):
         for data in workspace.glob("*/data"):
             shutil.rmtree(data)
     history = History.read(folder)
+    if not history.of("counts"):
+        raise click.ClickException("The run stopped before its end, so it cannot be checked.")
     for name, number in verdict.counts(history).items():
         click.echo(f"{name:42}{number:>10,}")
     found = verdict.violations(history)
