@@ -27,8 +27,12 @@ def test_pages_say_when_a_shard_is_missing_from_them(make_cluster):
     assert visitor.post("/queue/pause?name=zz", fields).problem.startswith("Nothing was done")
     # A count is kept on a shard chosen at random. One that is lost has changed nothing.
     count = "/operation/count?action=retry&queue=zz"
-    [lost] = eventually(lambda: visitor.post(count, fields).all(id="problem"))
-    assert lost.text.startswith("Nothing was done")
+
+    def refused_count():
+        page = visitor.post(count, fields)
+        return page if page.address == count else None
+
+    assert eventually(refused_count).problem.startswith("Nothing was done")
     assert visitor.get("/cluster").one(id="totals").all("b")[1].text.startswith("≥")
     for path in "/?prefix=zz", "/dead?queue=zz", "/tasks?queue=zz", "/chains", "/schedules":
         assert "There may be some on shard b" in visitor.get(path).one("main").text, path

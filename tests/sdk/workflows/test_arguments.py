@@ -15,6 +15,7 @@ from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, SecretS
 
 import shardq
 from shardq._workflows.fingerprint import fingerprint
+from tests.support.waiting import eventually
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
@@ -52,6 +53,8 @@ def test_swapped_inserted_or_removed_steps_of_one_queue_take_no_result(run, star
         run.wake()
         for name in list(run.open_steps()):
             run.end(name.partition(":")[0], f'"{who}"'.encode())
+        # A step with a key of its own may be on another shard, and reports from there.
+        eventually(lambda: all(step.state == "done" for step in run.record()))
     record = run.record()
     first = record[len(record) // 2 - 1].name
     for changed in ("ba", "cab", "b"):
