@@ -132,6 +132,20 @@ def test_a_full_queue_holds_only_its_own_rows_and_keeps_their_order(
     assert take_in_order(client, queue, 12) == [*range(11), 12]
 
 
+def test_the_revival_of_a_cancelled_task_waits_for_its_lease_to_end(
+    start_relay, client, connection, store, queue
+):
+    client.enqueue(queue, key="k")
+    [task] = next(client.pull(queue))
+    client.cancel(queue, "k")
+    client.within(connection).reschedule(queue, "k", delay=60)
+    start_relay(client)
+    eventually(lambda: store.counts().held == 1)
+    client.settle({task: shardq.NotNow(delay=0)})
+    assert drained(store).forwarded == 1
+    assert client.get(queue, "k").state == "pending"
+
+
 @pytest.mark.parametrize("call", ["enqueue", "publish"])
 def test_a_call_that_is_held_again_stops_no_other_and_shows_its_latest_reason(
     call, start_relay, client, connection, store, queue

@@ -2,6 +2,7 @@
 
 import pytest
 
+from shardq import Client, FailedPrecondition
 from shardq.limits import LEVEL
 from shardq_broker.store.schema import MIGRATIONS
 from tests.support.postgres import query
@@ -100,6 +101,17 @@ def test_routers_first_then_serving_brokers_and_back(released, stored_format):
         load.goes_on()
         cluster.routers[0].start()
         cluster.wait_until_ready()
+
+
+def test_what_the_brokers_lack_is_refused_in_the_words_that_relays_know(released):
+    cluster = released(shards=1)
+    for router in cluster.routers:
+        upgrade(router)
+    cluster.wait_until_ready()
+    wait_for_level(cluster, 1)
+    refused = pytest.raises(FailedPrecondition, match="needs every broker upgraded")
+    with Client(cluster.target) as client, refused:
+        client.enqueue("q", tenant="acme")
 
 
 def test_a_released_standby_that_was_left_running_never_serves(released, stored_format):
