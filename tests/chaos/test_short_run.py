@@ -4,8 +4,9 @@ import pytest
 
 from tests.chaos import plan, verdict
 from tests.chaos.faults import FAULTS
-from tests.chaos.history import SECOND, History
+from tests.chaos.history import SECOND, History, now
 from tests.chaos.run import run
+from tests.support.waiting import eventually
 
 SEED = 88
 SHORT = [
@@ -16,11 +17,26 @@ SHORT = [
 ]
 
 
+def each_while_tasks_flow(rounds, folder):
+    """A slow machine may still be recovering from one round when the next is due."""
+
+    def completed_since(start):
+        completions = History.read(folder).of("settle", action="complete", outcome="APPLIED")
+        return sum(complete.start >= start for complete in completions)
+
+    yield rounds[0]
+    for together in rounds[1:]:
+        healed = now()
+        eventually(lambda healed=healed: completed_since(healed) >= 20, 60, "20 completions")
+        yield together
+
+
 @pytest.mark.timeout(900)
 def test_a_short_run_breaks_no_guarantee(tmp_path):
     kinds = [name for together in SHORT for name in together]
+    rounds = each_while_tasks_flow(SHORT, tmp_path / "history")
     # Other tests compete for the processors, and can hold a broker up for seconds.
-    folder = run(tmp_path, SHORT, kinds, SEED, future_tasks=2000, longest_wait=10 * SECOND)
+    folder = run(tmp_path, rounds, kinds, SEED, future_tasks=2000, longest_wait=10 * SECOND)
     history = History.read(folder)
     assert verdict.violations(history) == {}
 
