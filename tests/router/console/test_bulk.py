@@ -135,7 +135,7 @@ def test_stop_during_a_batch_counts_that_batch_and_starts_no_other(make_cluster)
         assert 0 < locked - blocker.execute(rows).rowcount <= 250
 
     erased = 3000 - api.stats("orders").pending
-    assert stopped.one(id="changed").text == str(erased)
+    assert stopped.one(id="changed").text == f"{erased:,}"
     assert "stopped" in stopped.one(id="head").text
 
     rest = once_ended(stopped.press("Count what is left…"))
