@@ -127,6 +127,10 @@ class History:
         """Each task as it was listed after the run."""
         return {task.identity: task for task in self.of("stored")}
 
+    def count_completions(self, since, until=inf):
+        completions = self.of("settle", action="complete", outcome="APPLIED")
+        return sum(since <= complete.start <= until for complete in completions)
+
     def applied(self, delivery, *actions):
         settlements = self.settlements[delivery.token]
         return [e for e in settlements if e.outcome == "APPLIED" and e.action in actions]

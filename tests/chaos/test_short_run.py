@@ -20,14 +20,12 @@ SHORT = [
 def each_while_tasks_flow(rounds, folder):
     """A slow machine may still be recovering from one round when the next is due."""
 
-    def completed_since(start):
-        completions = History.read(folder).of("settle", action="complete", outcome="APPLIED")
-        return sum(complete.start >= start for complete in completions)
+    def wait_for_completions(since):
+        eventually(lambda: History.read(folder).count_completions(since) >= 20, 60, "traffic")
 
     yield rounds[0]
     for together in rounds[1:]:
-        healed = now()
-        eventually(lambda healed=healed: completed_since(healed) >= 20, 60, "20 completions")
+        wait_for_completions(now())
         yield together
 
 

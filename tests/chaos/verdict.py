@@ -25,9 +25,7 @@ def enough_traffic(history):
         yield "the shards' writers were not seen"
     if len(history.of("steady")) * _MOST_FAULTS_A_CALM < len(faults):
         yield f"only {len(history.of('steady'))} calms were judged"
-    began, ended = faults[0].start, faults[-1].start
-    completions = history.of("settle", action="complete", outcome="APPLIED")
-    meanwhile = sum(began <= complete.start <= ended for complete in completions)
+    meanwhile = history.count_completions(faults[0].start, faults[-1].start)
     if meanwhile < _LEAST_COMPLETIONS_A_FAULT * len(faults):
         yield f"only {meanwhile} tasks were completed among the faults"
     for queue in set(BY_QUEUE) - {queues.FUTURE} - {e.queue for e in deliveries}:
