@@ -110,6 +110,7 @@ class Queue(_message.Message):
     TOPICS_FIELD_NUMBER: _builtins.int
     PER_TENANT_FIELD_NUMBER: _builtins.int
     IDLE_EXPIRY_FIELD_NUMBER: _builtins.int
+    MAX_PAYLOAD_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """1 to 128 of A-Z a-z 0-9 _ . : -"""
     max_attempts: _builtins.int
@@ -139,6 +140,11 @@ class Queue(_message.Message):
     """Leases at once over the whole cluster. Absent or 0: off."""
     max_pending: _builtins.int
     """Pending tasks over the whole cluster; past it Enqueue is RESOURCE_EXHAUSTED. Absent or 0: off."""
+    max_payload: _builtins.int
+    """The most bytes in a payload or a result: from 1 byte to 16 MiB. Default 1 MiB.
+    More is refused as PAYLOAD_TOO_LARGE. Lowering it leaves stored tasks as they are. Above 1 MiB,
+    let the queue's clients receive messages of 64 MiB.
+    """
     @_builtins.property
     def min_backoff(self) -> _duration_pb2.Duration:
         """The wait after the first failure; it doubles with each, and jitter takes off up to half.
@@ -210,10 +216,11 @@ class Queue(_message.Message):
         topics: _abc.Iterable[_builtins.str] | None = ...,
         per_tenant: Global___TenantLimits | None = ...,
         idle_expiry: _duration_pb2.Duration | None = ...,
+        max_payload: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_demote_after_attempts", b"_demote_after_attempts", "_demoted_share", b"_demoted_share", "_hold_group_on_dead", b"_hold_group_on_dead", "_max_attempts", b"_max_attempts", "_max_leased", b"_max_leased", "_max_pending", b"_max_pending", "_paused", b"_paused", "_rate_limit", b"_rate_limit", "breaker", b"breaker", "burst", b"burst", "dead_retention", b"dead_retention", "demote_after_attempts", b"demote_after_attempts", "demote_after_lateness", b"demote_after_lateness", "demoted_share", b"demoted_share", "hold_group_on_dead", b"hold_group_on_dead", "idle_expiry", b"idle_expiry", "lease", b"lease", "max_attempts", b"max_attempts", "max_backoff", b"max_backoff", "max_leased", b"max_leased", "max_pending", b"max_pending", "min_backoff", b"min_backoff", "paused", b"paused", "per_tenant", b"per_tenant", "rate_limit", b"rate_limit", "retention", b"retention"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_demote_after_attempts", b"_demote_after_attempts", "_demoted_share", b"_demoted_share", "_hold_group_on_dead", b"_hold_group_on_dead", "_max_attempts", b"_max_attempts", "_max_leased", b"_max_leased", "_max_payload", b"_max_payload", "_max_pending", b"_max_pending", "_paused", b"_paused", "_rate_limit", b"_rate_limit", "breaker", b"breaker", "burst", b"burst", "dead_retention", b"dead_retention", "demote_after_attempts", b"demote_after_attempts", "demote_after_lateness", b"demote_after_lateness", "demoted_share", b"demoted_share", "hold_group_on_dead", b"hold_group_on_dead", "idle_expiry", b"idle_expiry", "lease", b"lease", "max_attempts", b"max_attempts", "max_backoff", b"max_backoff", "max_leased", b"max_leased", "max_payload", b"max_payload", "max_pending", b"max_pending", "min_backoff", b"min_backoff", "paused", b"paused", "per_tenant", b"per_tenant", "rate_limit", b"rate_limit", "retention", b"retention"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_demote_after_attempts", b"_demote_after_attempts", "_demoted_share", b"_demoted_share", "_hold_group_on_dead", b"_hold_group_on_dead", "_max_attempts", b"_max_attempts", "_max_leased", b"_max_leased", "_max_pending", b"_max_pending", "_paused", b"_paused", "_rate_limit", b"_rate_limit", "breaker", b"breaker", "burst", b"burst", "dead_retention", b"dead_retention", "demote_after_attempts", b"demote_after_attempts", "demote_after_lateness", b"demote_after_lateness", "demoted_share", b"demoted_share", "hold_group_on_dead", b"hold_group_on_dead", "idle_expiry", b"idle_expiry", "lease", b"lease", "max_attempts", b"max_attempts", "max_backoff", b"max_backoff", "max_leased", b"max_leased", "max_pending", b"max_pending", "min_backoff", b"min_backoff", "name", b"name", "paused", b"paused", "per_tenant", b"per_tenant", "rate_limit", b"rate_limit", "retention", b"retention", "topics", b"topics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_demote_after_attempts", b"_demote_after_attempts", "_demoted_share", b"_demoted_share", "_hold_group_on_dead", b"_hold_group_on_dead", "_max_attempts", b"_max_attempts", "_max_leased", b"_max_leased", "_max_payload", b"_max_payload", "_max_pending", b"_max_pending", "_paused", b"_paused", "_rate_limit", b"_rate_limit", "breaker", b"breaker", "burst", b"burst", "dead_retention", b"dead_retention", "demote_after_attempts", b"demote_after_attempts", "demote_after_lateness", b"demote_after_lateness", "demoted_share", b"demoted_share", "hold_group_on_dead", b"hold_group_on_dead", "idle_expiry", b"idle_expiry", "lease", b"lease", "max_attempts", b"max_attempts", "max_backoff", b"max_backoff", "max_leased", b"max_leased", "max_payload", b"max_payload", "max_pending", b"max_pending", "min_backoff", b"min_backoff", "name", b"name", "paused", b"paused", "per_tenant", b"per_tenant", "rate_limit", b"rate_limit", "retention", b"retention", "topics", b"topics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__burst: _TypeAlias = _typing.Literal["burst"]  # noqa: Y015
     _WhichOneofArgType__burst: _TypeAlias = _typing.Literal["_burst", b"_burst"]  # noqa: Y015
@@ -227,6 +234,8 @@ class Queue(_message.Message):
     _WhichOneofArgType__max_attempts: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts"]  # noqa: Y015
     _WhichOneofReturnType__max_leased: _TypeAlias = _typing.Literal["max_leased"]  # noqa: Y015
     _WhichOneofArgType__max_leased: _TypeAlias = _typing.Literal["_max_leased", b"_max_leased"]  # noqa: Y015
+    _WhichOneofReturnType__max_payload: _TypeAlias = _typing.Literal["max_payload"]  # noqa: Y015
+    _WhichOneofArgType__max_payload: _TypeAlias = _typing.Literal["_max_payload", b"_max_payload"]  # noqa: Y015
     _WhichOneofReturnType__max_pending: _TypeAlias = _typing.Literal["max_pending"]  # noqa: Y015
     _WhichOneofArgType__max_pending: _TypeAlias = _typing.Literal["_max_pending", b"_max_pending"]  # noqa: Y015
     _WhichOneofReturnType__paused: _TypeAlias = _typing.Literal["paused"]  # noqa: Y015
@@ -245,6 +254,8 @@ class Queue(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_attempts) -> _WhichOneofReturnType__max_attempts | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_leased) -> _WhichOneofReturnType__max_leased | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_payload) -> _WhichOneofReturnType__max_payload | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_pending) -> _WhichOneofReturnType__max_pending | None: ...
     @_typing.overload

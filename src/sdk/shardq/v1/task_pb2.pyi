@@ -263,7 +263,7 @@ class NewTask(_message.Message):
     by due time and then arrival.
     """
     payload: _builtins.bytes
-    """Up to 1 MiB, never interpreted."""
+    """Up to the queue's max_payload, never interpreted."""
     priority: _builtins.int
     """-9 to 9, default 0. Among due tasks a higher priority goes first."""
     max_attempts: _builtins.int
@@ -794,7 +794,7 @@ class Complete(_message.Message):
     HEADERS_FIELD_NUMBER: _builtins.int
     FOLLOW_UPS_FIELD_NUMBER: _builtins.int
     result: _builtins.bytes
-    """Up to 1 MiB; readable through GetTask while the task is retained."""
+    """Up to the queue's max_payload; readable through GetTask while the task is retained."""
     @_builtins.property
     def headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Up to 16 KiB; kept as the task's result_headers."""
@@ -875,7 +875,7 @@ class RunAgain(_message.Message):
     DELAY_FIELD_NUMBER: _builtins.int
     PAYLOAD_FIELD_NUMBER: _builtins.int
     payload: _builtins.bytes
-    """Absent: unchanged. Up to 1 MiB."""
+    """Absent: unchanged. Up to the queue's max_payload."""
     @_builtins.property
     def due_time(self) -> _timestamp_pb2.Timestamp:
         """When the next run is due."""
@@ -1185,7 +1185,7 @@ class NewFlowStep(_message.Message):
     name: _builtins.str
     """Required, and unique in the run: up to 256 bytes of any Unicode but NUL."""
     value: _builtins.bytes
-    """Done at once, with this result: up to 1 MiB. It is no event."""
+    """Done at once, with this result: up to the max_payload of the task's queue. It is no event."""
     fingerprint: _builtins.bytes
     """Up to 32 bytes that the record keeps with the step, such as a digest of its arguments. By it a
     worker can tell whether a step of this name is the one that it means. Brokers do not compare it.

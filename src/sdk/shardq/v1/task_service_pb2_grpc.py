@@ -18,7 +18,8 @@ class TaskServiceStub(object):
     RESOURCE_EXHAUSTED  the router is overloaded, or the request is over 64 MiB; nothing was
     written. Or a queue is at its max_pending; tasks that fitted were.
     A refusal carries a google.rpc.ErrorInfo, with a stable reason: see status.proto.
-    Every response fits a default client's 4 MiB.
+    Every response fits a default client's 4 MiB, unless it has a task of a queue whose max_payload
+    is or was above 1 MiB. Such a response has no other task, and fits 64 MiB.
     """
 
     def __init__(self, channel):
@@ -115,7 +116,8 @@ class TaskServiceServicer(object):
     RESOURCE_EXHAUSTED  the router is overloaded, or the request is over 64 MiB; nothing was
     written. Or a queue is at its max_pending; tasks that fitted were.
     A refusal carries a google.rpc.ErrorInfo, with a stable reason: see status.proto.
-    Every response fits a default client's 4 MiB.
+    Every response fits a default client's 4 MiB, unless it has a task of a queue whose max_payload
+    is or was above 1 MiB. Such a response has no other task, and fits 64 MiB.
     """
 
     def Enqueue(self, request, context):
@@ -346,7 +348,8 @@ class TaskService(object):
     RESOURCE_EXHAUSTED  the router is overloaded, or the request is over 64 MiB; nothing was
     written. Or a queue is at its max_pending; tasks that fitted were.
     A refusal carries a google.rpc.ErrorInfo, with a stable reason: see status.proto.
-    Every response fits a default client's 4 MiB.
+    Every response fits a default client's 4 MiB, unless it has a task of a queue whose max_payload
+    is or was above 1 MiB. Such a response has no other task, and fits 64 MiB.
     """
 
     @staticmethod

@@ -37,7 +37,8 @@ class TaskServiceStub:
       RESOURCE_EXHAUSTED  the router is overloaded, or the request is over 64 MiB; nothing was
                           written. Or a queue is at its max_pending; tasks that fitted were.
     A refusal carries a google.rpc.ErrorInfo, with a stable reason: see status.proto.
-    Every response fits a default client's 4 MiB.
+    Every response fits a default client's 4 MiB, unless it has a task of a queue whose max_payload
+    is or was above 1 MiB. Such a response has no other task, and fits 64 MiB.
     """
 
     @_typing.overload
@@ -127,7 +128,8 @@ class TaskServiceAsyncStub(TaskServiceStub):
       RESOURCE_EXHAUSTED  the router is overloaded, or the request is over 64 MiB; nothing was
                           written. Or a queue is at its max_pending; tasks that fitted were.
     A refusal carries a google.rpc.ErrorInfo, with a stable reason: see status.proto.
-    Every response fits a default client's 4 MiB.
+    Every response fits a default client's 4 MiB, unless it has a task of a queue whose max_payload
+    is or was above 1 MiB. Such a response has no other task, and fits 64 MiB.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -213,7 +215,8 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
       RESOURCE_EXHAUSTED  the router is overloaded, or the request is over 64 MiB; nothing was
                           written. Or a queue is at its max_pending; tasks that fitted were.
     A refusal carries a google.rpc.ErrorInfo, with a stable reason: see status.proto.
-    Every response fits a default client's 4 MiB.
+    Every response fits a default client's 4 MiB, unless it has a task of a queue whose max_payload
+    is or was above 1 MiB. Such a response has no other task, and fits 64 MiB.
     """
 
     @_abc_1.abstractmethod
