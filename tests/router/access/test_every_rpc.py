@@ -96,6 +96,7 @@ TABLE = {
     "AdminService/GetQueueHistory": (VIEWERS, lambda it: {"queues": [it.queue]}),
     "AdminService/DeleteQueue": (ADMINS, lambda it: {"name": it.task["queue"]}),
     "AdminService/ListQueues": (LISTERS, lambda it: {}),
+    "AdminService/ListSettings": (LISTERS, lambda it: {}),
     "AdminService/GetCluster": ({"root", "viewer"}, lambda it: {}),
     "AdminService/ListWorkers": (VIEWERS, lambda it: {"queue": it.queue}),
     "AdminService/AdvanceClock": ({"root"}, lambda it: {}),

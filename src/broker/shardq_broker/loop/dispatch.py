@@ -24,6 +24,7 @@ from shardq_broker.loop.edits import answers_of_edits, edit_all
 from shardq_broker.reports import handlers as reports
 from shardq_broker.reports import tenants as tenant_reports
 from shardq_broker.reports import workers
+from shardq_broker.reports.erasures import count_erasures
 from shardq_broker.reports.history import job as history
 from shardq_broker.store.listings import Readers
 from shardq_broker.tasks.delivery import commands as delivery
@@ -92,6 +93,7 @@ _ROUTES: dict[str, _InTurn | Callable[[Leader, Readers, LinkCall], Awaitable[Rep
     "update_queue": _InTurn(settings.update_queue),
     "install_settings": _InTurn(settings.install),
     "read_settings": _InTurn(settings.read),
+    "count_erasures": count_erasures,
     "borrow": _InTurn(partial(limits.lend, to_tenant=tenants.lend_to_tenant)),
     "publish": _InTurn(topics.publish, loads_subjects=False, bulk=True),
     "deliver": _InTurn(forwarding.deliver),

@@ -490,6 +490,7 @@ class Request(_message.Message):
     TESTIMONY_FIELD_NUMBER: _builtins.int
     EDITS_FIELD_NUMBER: _builtins.int
     COMPACT_JOURNAL_FIELD_NUMBER: _builtins.int
+    COUNT_ERASURES_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     expect_revision: _builtins.int
     request_id: _builtins.str
@@ -642,6 +643,12 @@ class Request(_message.Message):
     def compact_journal(self) -> _empty_pb2.Empty:
         """Replaces the journal by a snapshot, so that it names no task that has gone."""
 
+    @_builtins.property
+    def count_erasures(self) -> Global___SettingsList:
+        """The argument has a queue's present settings, and then those that it might get. Answers with
+        `erasures`.
+        """
+
     def __init__(
         self,
         *,
@@ -706,14 +713,15 @@ class Request(_message.Message):
         testimony: Global___Testimony | None = ...,
         edits: Global___Edits | None = ...,
         compact_journal: _empty_pb2.Empty | None = ...,
+        count_erasures: Global___SettingsList | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "compact_journal", b"compact_journal", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "edits", b"edits", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "find_parents", b"find_parents", "fire_schedule", b"fire_schedule", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "pause_schedule", b"pause_schedule", "publish", b"publish", "put_schedule", b"put_schedule", "read_history", b"read_history", "read_queues", b"read_queues", "read_sample", b"read_sample", "read_settings", b"read_settings", "reschedule", b"reschedule", "reset_flow", b"reset_flow", "retry_chain", b"retry_chain", "revive_steps", b"revive_steps", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_child_chain", b"start_child_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "testimony", b"testimony", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "compact_journal", b"compact_journal", "consumers", b"consumers", "count_erasures", b"count_erasures", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "edits", b"edits", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "find_parents", b"find_parents", "fire_schedule", b"fire_schedule", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "pause_schedule", b"pause_schedule", "publish", b"publish", "put_schedule", b"put_schedule", "read_history", b"read_history", "read_queues", b"read_queues", "read_sample", b"read_sample", "read_settings", b"read_settings", "reschedule", b"reschedule", "reset_flow", b"reset_flow", "retry_chain", b"retry_chain", "revive_steps", b"revive_steps", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_child_chain", b"start_child_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "testimony", b"testimony", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "compact_journal", b"compact_journal", "consumers", b"consumers", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "edits", b"edits", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "find_parents", b"find_parents", "fire_schedule", b"fire_schedule", "for_call", b"for_call", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "parents_outcome", b"parents_outcome", "pause_schedule", b"pause_schedule", "publish", b"publish", "put_schedule", b"put_schedule", "read_history", b"read_history", "read_queues", b"read_queues", "read_sample", b"read_sample", "read_settings", b"read_settings", "request_id", b"request_id", "reschedule", b"reschedule", "reset_flow", b"reset_flow", "retry_chain", b"retry_chain", "revive_steps", b"revive_steps", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_child_chain", b"start_child_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "testimony", b"testimony", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "compact_journal", b"compact_journal", "consumers", b"consumers", "count_erasures", b"count_erasures", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "edits", b"edits", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "find_parents", b"find_parents", "fire_schedule", b"fire_schedule", "for_call", b"for_call", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "parents_outcome", b"parents_outcome", "pause_schedule", b"pause_schedule", "publish", b"publish", "put_schedule", b"put_schedule", "read_history", b"read_history", "read_queues", b"read_queues", "read_sample", b"read_sample", "read_settings", b"read_settings", "request_id", b"request_id", "reschedule", b"reschedule", "reset_flow", b"reset_flow", "retry_chain", b"retry_chain", "revive_steps", b"revive_steps", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_child_chain", b"start_child_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "testimony", b"testimony", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expect_revision: _TypeAlias = _typing.Literal["expect_revision"]  # noqa: Y015
     _WhichOneofArgType__expect_revision: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision"]  # noqa: Y015
-    _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call", "consumers", "list_workers", "advance_clock", "adopt_rows", "update_tenant", "count_tenants", "await_recalls", "list_steps", "named_signal", "delete_chain", "oldest_parcel", "pause_schedule", "fire_schedule", "read_sample", "read_history", "revive_steps", "reset_flow", "start_child_chain", "find_parents", "testimony", "edits", "compact_journal"]  # noqa: Y015
+    _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call", "consumers", "list_workers", "advance_clock", "adopt_rows", "update_tenant", "count_tenants", "await_recalls", "list_steps", "named_signal", "delete_chain", "oldest_parcel", "pause_schedule", "fire_schedule", "read_sample", "read_history", "revive_steps", "reset_flow", "start_child_chain", "find_parents", "testimony", "edits", "compact_journal", "count_erasures"]  # noqa: Y015
     _WhichOneofArgType_operation: _TypeAlias = _typing.Literal["operation", b"operation"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expect_revision) -> _WhichOneofReturnType__expect_revision | None: ...
@@ -751,6 +759,7 @@ class Reply(_message.Message):
     HISTORY_FIELD_NUMBER: _builtins.int
     REVIVALS_FIELD_NUMBER: _builtins.int
     REFUSALS_FIELD_NUMBER: _builtins.int
+    ERASURES_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     again: _builtins.bool
     """Nothing was done: ask again, perhaps another node."""
@@ -805,6 +814,8 @@ class Reply(_message.Message):
     def refusals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reply]:
         """One for each outcome that is REFUSED."""
 
+    @_builtins.property
+    def erasures(self) -> _containers.RepeatedCompositeFieldContainer[_admin_service_pb2.Erasure]: ...
     def __init__(
         self,
         *,
@@ -833,10 +844,11 @@ class Reply(_message.Message):
         history: Global___HistoryRows | None = ...,
         revivals: _abc.Iterable[Global___Revival] | None = ...,
         refusals: _abc.Iterable[Global___Reply] | None = ...,
+        erasures: _abc.Iterable[_admin_service_pb2.Erasure] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "grant", b"grant", "history", b"history", "page", b"page", "sample", b"sample", "task", b"task", "tenants", b"tenants"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "clock", b"clock", "count", b"count", "error", b"error", "error_code", b"error_code", "error_field", b"error_field", "error_reason", b"error_reason", "grant", b"grant", "history", b"history", "id", b"id", "in_doubt", b"in_doubt", "loans", b"loans", "outcomes", b"outcomes", "page", b"page", "queue_names", b"queue_names", "queues", b"queues", "recalls", b"recalls", "record", b"record", "refusals", b"refusals", "revivals", b"revivals", "sample", b"sample", "settings", b"settings", "task", b"task", "tenants", b"tenants", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "clock", b"clock", "count", b"count", "erasures", b"erasures", "error", b"error", "error_code", b"error_code", "error_field", b"error_field", "error_reason", b"error_reason", "grant", b"grant", "history", b"history", "id", b"id", "in_doubt", b"in_doubt", "loans", b"loans", "outcomes", b"outcomes", "page", b"page", "queue_names", b"queue_names", "queues", b"queues", "recalls", b"recalls", "record", b"record", "refusals", b"refusals", "revivals", b"revivals", "sample", b"sample", "settings", b"settings", "task", b"task", "tenants", b"tenants", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

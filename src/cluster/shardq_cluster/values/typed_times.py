@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from shardq.protocol.durations import exact_span as exact_span
 from shardq.protocol.durations import is_duration_with_units, parse_duration
 
 _NAMED_ZONE = re.compile(r"(.*\d)\s+([A-Za-z][\w/+-]*)")
@@ -66,18 +67,6 @@ def _zone(name: str) -> ZoneInfo:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         raise refusal from None
-
-
-def exact_span(span: timedelta) -> str:
-    """As it could be typed: `2h30m`, `0.25s`."""
-    rest, parts = span.total_seconds(), []
-    for unit, seconds in (("d", 86_400), ("h", 3600), ("m", 60)):
-        count, rest = divmod(rest, seconds)
-        if count:
-            parts.append(f"{count:.0f}{unit}")
-    if rest or not parts:
-        parts.append(f"{rest:.6f}".rstrip("0").rstrip(".") + "s")
-    return "".join(parts)
 
 
 def rough_span(span: timedelta) -> str:

@@ -29,6 +29,7 @@ class Entity:
 
 
 QUEUE = Entity("queue", "AdminService/GetQueue", lambda queue: [queue.name])
+SETTING = Entity("setting", "AdminService/GetQueue", lambda chosen: [chosen.queue.name])
 SCHEDULE = Entity("schedule", "AdminService/GetSchedule", lambda schedule: [schedule.task.queue])
 OPERATION = Entity(
     "operation", "AdminService/GetOperation", lambda each: [each.filter.queue or EVERY_QUEUE]
@@ -89,13 +90,15 @@ def _editing(request: EditTasksRequest) -> list[Need]:
 
 
 def _updating(request: UpdateQueueRequest) -> list[Need]:
-    """Binding a queue to topics is a way of reading what others publish."""
+    """Binding a queue to topics is a way of reading what others publish, and naming one for
+    notices a way of producing to it."""
     paths = set(request.update_mask.paths)
     topics = request.queue.topics if not paths or paths & {"topics", "*"} else ()
     changed = paths or {field.name for field, _ in request.queue.ListFields()}
     stays_temporary = "idle_expiry" in changed and request.queue.idle_expiry.seconds > 0
     scope = OWN if stays_temporary and changed <= _TEMPORARY_SETTINGS else ADMINISTER
-    return [(scope, request.queue.name), *each(CONSUME, topics)]
+    notified = filter(None, [request.queue.on_dead] if changed & {"on_dead", "*"} else [])
+    return [(scope, request.queue.name), *each(CONSUME, topics), *each(PRODUCE, notified)]
 
 
 def _starting(request: StartChainRequest) -> list[Need]:
@@ -151,6 +154,7 @@ RULES = {
     "AdminService/GetQueueHistory": Rule(READ, lambda request: each(READ, request.queues)),
     "AdminService/DeleteQueue": _ON_QUEUE,
     "AdminService/ListQueues": Rule(READ, lists=QUEUE),
+    "AdminService/ListSettings": Rule(READ, lists=SETTING),
     "AdminService/GetCluster": Rule(READ, lambda _: [(READ, EVERY_QUEUE)]),
     "AdminService/ListWorkers": Rule(READ, lambda request: [(READ, request.queue or EVERY_QUEUE)]),
     "AdminService/AdvanceClock": WHOLE_CLUSTER,

@@ -2,10 +2,8 @@
 
 from shardq.v1 import admin_service_pb2 as api
 from shardq.v1.task_pb2 import TASK_STATE_DEAD
-from shardq_cluster.format.records import home_of
 from shardq_cluster.link.shard_client import ShardClient
-from shardq_cluster.v1.link_pb2 import ListTasks, Request, SettingsList
-from shardq_cluster.values.queue_settings import with_defaults
+from shardq_cluster.v1.link_pb2 import ListTasks
 from shardq_router.reports.clock import advance_clock
 from shardq_router.reports.cluster import report_cluster
 from shardq_router.reports.history import read_history
@@ -16,22 +14,15 @@ from shardq_router.reports.workers import list_workers
 from shardq_router.requests import validate
 from shardq_router.services.operations import OperationCalls
 from shardq_router.services.schedules import ScheduleCalls
+from shardq_router.services.settings import SettingsCalls
 from shardq_router.services.tenants import TenantCalls
 
 
-class AdminService(OperationCalls, ScheduleCalls, TenantCalls):
+class AdminService(OperationCalls, ScheduleCalls, SettingsCalls, TenantCalls):
     descriptor = api.DESCRIPTOR.services_by_name["AdminService"]
 
     def __init__(self, shards: ShardClient) -> None:
         self._shards = shards
-
-    async def UpdateQueue(self, request: api.UpdateQueueRequest) -> api.UpdateQueueResponse:
-        validate.check_queue(request.queue.name, "queue.name")
-        validate.check_size(request.ByteSize(), "the request")
-        change = Request(subjects=[home_of(request.queue.name)], update_queue=request)
-        settings = (await self._shards.call(change, repeatable=True)).settings
-        await self._shards.ask_all(Request(install_settings=SettingsList(settings=settings)))
-        return api.UpdateQueueResponse(queue=with_defaults(settings[0].queue))
 
     async def GetQueue(self, request: api.GetQueueRequest) -> api.GetQueueResponse:
         validate.check_queue(request.name, "name")

@@ -40,6 +40,9 @@ class ScheduleCalls:
         _check(schedule)
         for field in _SET_BY_SERVER:
             schedule.ClearField(field)
+        if request.dry_run:
+            record = ScheduleRecord(schedule=schedule, next_at=first_tick(schedule, wall_clock()))
+            return api.PutScheduleResponse(schedule=_show(record.SerializeToString()))
         reply = await self._shards.call(
             Request(subjects=subjects, put_schedule=schedule), repeatable=True
         )

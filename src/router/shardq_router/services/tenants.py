@@ -32,7 +32,8 @@ class TenantCalls:
         validate.check_size(request.ByteSize(), "the request")
         change = Request(subjects=[home_of(request.queue)], update_tenant=request)
         overrides, settings = (await self._shards.call(change, repeatable=True)).settings
-        await self._shards.ask_all(Request(install_settings=SettingsList(settings=[overrides])))
+        if not request.dry_run:
+            await self._shards.ask_all(Request(install_settings=SettingsList(settings=[overrides])))
         own = overrides.tenant_limits
         limits = limits_in_force(settings.queue.per_tenant, own)
         return api.UpdateTenantResponse(limits=limits, overrides=own)

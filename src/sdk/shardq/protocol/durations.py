@@ -43,6 +43,18 @@ def is_duration_with_units(text: str) -> bool:
     return not re.fullmatch(_NUMBER, text) and _seconds(text) is not None
 
 
+def exact_span(span: timedelta) -> str:
+    """As it could be typed: `2h30m`, `0.25s`."""
+    rest, parts = span.total_seconds(), []
+    for unit, seconds in (("d", 86_400), ("h", 3600), ("m", 60)):
+        count, rest = divmod(rest, seconds)
+        if count:
+            parts.append(f"{count:.0f}{unit}")
+    if rest or not parts:
+        parts.append(f"{rest:.6f}".rstrip("0").rstrip(".") + "s")
+    return "".join(parts)
+
+
 def _seconds(text: str) -> Decimal | None:
     if re.fullmatch(_NUMBER, text):
         return Decimal(text)

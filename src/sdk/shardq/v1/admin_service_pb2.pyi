@@ -110,6 +110,7 @@ class Queue(_message.Message):
     TOPICS_FIELD_NUMBER: _builtins.int
     PER_TENANT_FIELD_NUMBER: _builtins.int
     IDLE_EXPIRY_FIELD_NUMBER: _builtins.int
+    ON_DEAD_FIELD_NUMBER: _builtins.int
     MAX_PAYLOAD_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """1 to 128 of A-Z a-z 0-9 _ . : -"""
@@ -140,6 +141,11 @@ class Queue(_message.Message):
     """Leases at once over the whole cluster. Absent or 0: off."""
     max_pending: _builtins.int
     """Pending tasks over the whole cluster; past it Enqueue is RESOURCE_EXHAUSTED. Absent or 0: off."""
+    on_dead: _builtins.str
+    """A queue that gets one task, a notice, for each death here. Its payload is a JSON object with the
+    dead task's `queue`, `key`, `group`, `tenant`, `id`, `reason` and `error`. A notice has that
+    tenant and ignores max_pending. Its own death makes none. Absent or empty: off.
+    """
     max_payload: _builtins.int
     """The most bytes in a payload or a result: from 1 byte to 16 MiB. Default 1 MiB.
     More is refused as PAYLOAD_TOO_LARGE. Lowering it leaves stored tasks as they are. Above 1 MiB,
@@ -216,11 +222,12 @@ class Queue(_message.Message):
         topics: _abc.Iterable[_builtins.str] | None = ...,
         per_tenant: Global___TenantLimits | None = ...,
         idle_expiry: _duration_pb2.Duration | None = ...,
+        on_dead: _builtins.str | None = ...,
         max_payload: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_demote_after_attempts", b"_demote_after_attempts", "_demoted_share", b"_demoted_share", "_hold_group_on_dead", b"_hold_group_on_dead", "_max_attempts", b"_max_attempts", "_max_leased", b"_max_leased", "_max_payload", b"_max_payload", "_max_pending", b"_max_pending", "_paused", b"_paused", "_rate_limit", b"_rate_limit", "breaker", b"breaker", "burst", b"burst", "dead_retention", b"dead_retention", "demote_after_attempts", b"demote_after_attempts", "demote_after_lateness", b"demote_after_lateness", "demoted_share", b"demoted_share", "hold_group_on_dead", b"hold_group_on_dead", "idle_expiry", b"idle_expiry", "lease", b"lease", "max_attempts", b"max_attempts", "max_backoff", b"max_backoff", "max_leased", b"max_leased", "max_payload", b"max_payload", "max_pending", b"max_pending", "min_backoff", b"min_backoff", "paused", b"paused", "per_tenant", b"per_tenant", "rate_limit", b"rate_limit", "retention", b"retention"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_demote_after_attempts", b"_demote_after_attempts", "_demoted_share", b"_demoted_share", "_hold_group_on_dead", b"_hold_group_on_dead", "_max_attempts", b"_max_attempts", "_max_leased", b"_max_leased", "_max_payload", b"_max_payload", "_max_pending", b"_max_pending", "_on_dead", b"_on_dead", "_paused", b"_paused", "_rate_limit", b"_rate_limit", "breaker", b"breaker", "burst", b"burst", "dead_retention", b"dead_retention", "demote_after_attempts", b"demote_after_attempts", "demote_after_lateness", b"demote_after_lateness", "demoted_share", b"demoted_share", "hold_group_on_dead", b"hold_group_on_dead", "idle_expiry", b"idle_expiry", "lease", b"lease", "max_attempts", b"max_attempts", "max_backoff", b"max_backoff", "max_leased", b"max_leased", "max_payload", b"max_payload", "max_pending", b"max_pending", "min_backoff", b"min_backoff", "on_dead", b"on_dead", "paused", b"paused", "per_tenant", b"per_tenant", "rate_limit", b"rate_limit", "retention", b"retention"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_demote_after_attempts", b"_demote_after_attempts", "_demoted_share", b"_demoted_share", "_hold_group_on_dead", b"_hold_group_on_dead", "_max_attempts", b"_max_attempts", "_max_leased", b"_max_leased", "_max_payload", b"_max_payload", "_max_pending", b"_max_pending", "_paused", b"_paused", "_rate_limit", b"_rate_limit", "breaker", b"breaker", "burst", b"burst", "dead_retention", b"dead_retention", "demote_after_attempts", b"demote_after_attempts", "demote_after_lateness", b"demote_after_lateness", "demoted_share", b"demoted_share", "hold_group_on_dead", b"hold_group_on_dead", "idle_expiry", b"idle_expiry", "lease", b"lease", "max_attempts", b"max_attempts", "max_backoff", b"max_backoff", "max_leased", b"max_leased", "max_payload", b"max_payload", "max_pending", b"max_pending", "min_backoff", b"min_backoff", "name", b"name", "paused", b"paused", "per_tenant", b"per_tenant", "rate_limit", b"rate_limit", "retention", b"retention", "topics", b"topics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_demote_after_attempts", b"_demote_after_attempts", "_demoted_share", b"_demoted_share", "_hold_group_on_dead", b"_hold_group_on_dead", "_max_attempts", b"_max_attempts", "_max_leased", b"_max_leased", "_max_payload", b"_max_payload", "_max_pending", b"_max_pending", "_on_dead", b"_on_dead", "_paused", b"_paused", "_rate_limit", b"_rate_limit", "breaker", b"breaker", "burst", b"burst", "dead_retention", b"dead_retention", "demote_after_attempts", b"demote_after_attempts", "demote_after_lateness", b"demote_after_lateness", "demoted_share", b"demoted_share", "hold_group_on_dead", b"hold_group_on_dead", "idle_expiry", b"idle_expiry", "lease", b"lease", "max_attempts", b"max_attempts", "max_backoff", b"max_backoff", "max_leased", b"max_leased", "max_payload", b"max_payload", "max_pending", b"max_pending", "min_backoff", b"min_backoff", "name", b"name", "on_dead", b"on_dead", "paused", b"paused", "per_tenant", b"per_tenant", "rate_limit", b"rate_limit", "retention", b"retention", "topics", b"topics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__burst: _TypeAlias = _typing.Literal["burst"]  # noqa: Y015
     _WhichOneofArgType__burst: _TypeAlias = _typing.Literal["_burst", b"_burst"]  # noqa: Y015
@@ -238,6 +245,8 @@ class Queue(_message.Message):
     _WhichOneofArgType__max_payload: _TypeAlias = _typing.Literal["_max_payload", b"_max_payload"]  # noqa: Y015
     _WhichOneofReturnType__max_pending: _TypeAlias = _typing.Literal["max_pending"]  # noqa: Y015
     _WhichOneofArgType__max_pending: _TypeAlias = _typing.Literal["_max_pending", b"_max_pending"]  # noqa: Y015
+    _WhichOneofReturnType__on_dead: _TypeAlias = _typing.Literal["on_dead"]  # noqa: Y015
+    _WhichOneofArgType__on_dead: _TypeAlias = _typing.Literal["_on_dead", b"_on_dead"]  # noqa: Y015
     _WhichOneofReturnType__paused: _TypeAlias = _typing.Literal["paused"]  # noqa: Y015
     _WhichOneofArgType__paused: _TypeAlias = _typing.Literal["_paused", b"_paused"]  # noqa: Y015
     _WhichOneofReturnType__rate_limit: _TypeAlias = _typing.Literal["rate_limit"]  # noqa: Y015
@@ -258,6 +267,8 @@ class Queue(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_payload) -> _WhichOneofReturnType__max_payload | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_pending) -> _WhichOneofReturnType__max_pending | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__on_dead) -> _WhichOneofReturnType__on_dead | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__paused) -> _WhichOneofReturnType__paused | None: ...
     @_typing.overload
@@ -444,6 +455,14 @@ class UpdateQueueRequest(_message.Message):
 
     QUEUE_FIELD_NUMBER: _builtins.int
     UPDATE_MASK_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    MAX_ERASED_FIELD_NUMBER: _builtins.int
+    dry_run: _builtins.bool
+    """Change nothing: only check the request, and count what it would erase."""
+    max_erased: _builtins.int
+    """Refuse with WOULD_ERASE if one of its `erasures` has more tasks than this, and with
+    UNAVAILABLE if it has any and a shard cannot be counted. Absent: no limit, and no count.
+    """
     @_builtins.property
     def queue(self) -> Global___Queue:
         """The name is required."""
@@ -459,12 +478,16 @@ class UpdateQueueRequest(_message.Message):
         *,
         queue: Global___Queue | None = ...,
         update_mask: _field_mask_pb2.FieldMask | None = ...,
+        dry_run: _builtins.bool = ...,
+        max_erased: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["queue", b"queue", "update_mask", b"update_mask"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_erased", b"_max_erased", "max_erased", b"max_erased", "queue", b"queue", "update_mask", b"update_mask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["queue", b"queue", "update_mask", b"update_mask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_erased", b"_max_erased", "dry_run", b"dry_run", "max_erased", b"max_erased", "queue", b"queue", "update_mask", b"update_mask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__max_erased: _TypeAlias = _typing.Literal["max_erased"]  # noqa: Y015
+    _WhichOneofArgType__max_erased: _TypeAlias = _typing.Literal["_max_erased", b"_max_erased"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_erased) -> _WhichOneofReturnType__max_erased | None: ...
 
 Global___UpdateQueueRequest: _TypeAlias = UpdateQueueRequest  # noqa: Y015
 
@@ -475,22 +498,162 @@ class UpdateQueueResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     QUEUE_FIELD_NUMBER: _builtins.int
+    ERASURES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def queue(self) -> Global___Queue:
         """All its settings."""
+
+    @_builtins.property
+    def erasures(self) -> _containers.RepeatedCompositeFieldContainer[Global___Erasure]:
+        """With dry_run or max_erased: one for each setting that erases stored tasks sooner than before."""
 
     def __init__(
         self,
         *,
         queue: Global___Queue | None = ...,
+        erasures: _abc.Iterable[Global___Erasure] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["queue", b"queue"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["queue", b"queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["erasures", b"erasures", "queue", b"queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UpdateQueueResponse: _TypeAlias = UpdateQueueResponse  # noqa: Y015
+
+@_typing.final
+class Erasure(_message.Message):
+    """What a shorter retention, dead_retention or idle_expiry does to the tasks that are stored."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SETTING_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
+    AT_ONCE_FIELD_NUMBER: _builtins.int
+    UNREACHABLE_SHARDS_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    setting: _builtins.str
+    """The field of Queue."""
+    tasks: _builtins.int
+    """The tasks that it erases sooner than they would have gone. 0 only if a shard is out of reach."""
+    at_once: _builtins.int
+    """Those of them that it erases at once. A shard stops counting these at 100,000."""
+    summary: _builtins.str
+    """All this as a sentence, for people."""
+    @_builtins.property
+    def unreachable_shards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Shards whose tasks are missing from the counts."""
+
+    def __init__(
+        self,
+        *,
+        setting: _builtins.str = ...,
+        tasks: _builtins.int = ...,
+        at_once: _builtins.int = ...,
+        unreachable_shards: _abc.Iterable[_builtins.str] | None = ...,
+        summary: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_once", b"at_once", "setting", b"setting", "summary", b"summary", "tasks", b"tasks", "unreachable_shards", b"unreachable_shards"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Erasure: _TypeAlias = Erasure  # noqa: Y015
+
+@_typing.final
+class ListSettingsRequest(_message.Message):
+    """Asks for a page of settings."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    """Default 100; more than 1,000 means 1,000."""
+    page_token: _builtins.str
+    """From the previous response."""
+    def __init__(
+        self,
+        *,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSettingsRequest: _TypeAlias = ListSettingsRequest  # noqa: Y015
+
+@_typing.final
+class ListSettingsResponse(_message.Message):
+    """A page of settings."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SETTINGS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    UNREACHABLE_SHARDS_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def settings(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChosenSettings]:
+        """By queue, and then by tenant. A queue or a tenant that has none is left out."""
+
+    @_builtins.property
+    def unreachable_shards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Every shard has a copy of all settings, but the latest change may be only on one of these."""
+
+    def __init__(
+        self,
+        *,
+        settings: _abc.Iterable[Global___ChosenSettings] | None = ...,
+        next_page_token: _builtins.str = ...,
+        unreachable_shards: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "settings", b"settings", "unreachable_shards", b"unreachable_shards"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSettingsResponse: _TypeAlias = ListSettingsResponse  # noqa: Y015
+
+@_typing.final
+class ChosenSettings(_message.Message):
+    """The settings of a queue, or the overrides of one of its tenants."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUE_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    OVERRIDES_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    """Empty for the queue's own settings."""
+    @_builtins.property
+    def queue(self) -> Global___Queue:
+        """Its name, and without `tenant` the fields that someone has set."""
+
+    @_builtins.property
+    def overrides(self) -> Global___TenantLimits:
+        """With `tenant`: the limits that are its own."""
+
+    def __init__(
+        self,
+        *,
+        queue: Global___Queue | None = ...,
+        tenant: _builtins.str = ...,
+        overrides: Global___TenantLimits | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["overrides", b"overrides", "queue", b"queue"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["overrides", b"overrides", "queue", b"queue", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChosenSettings: _TypeAlias = ChosenSettings  # noqa: Y015
 
 @_typing.final
 class GetQueueRequest(_message.Message):
@@ -1771,6 +1934,9 @@ class PutScheduleRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SCHEDULE_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    dry_run: _builtins.bool
+    """Change nothing: only check the request."""
     @_builtins.property
     def schedule(self) -> _schedule_pb2.Schedule:
         """Required."""
@@ -1779,10 +1945,11 @@ class PutScheduleRequest(_message.Message):
         self,
         *,
         schedule: _schedule_pb2.Schedule | None = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["schedule", b"schedule"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["schedule", b"schedule"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "schedule", b"schedule"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2371,10 +2538,13 @@ class UpdateTenantRequest(_message.Message):
     TENANT_FIELD_NUMBER: _builtins.int
     LIMITS_FIELD_NUMBER: _builtins.int
     UPDATE_MASK_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """Required."""
     tenant: _builtins.str
     """Required."""
+    dry_run: _builtins.bool
+    """Change nothing: only check the request."""
     @_builtins.property
     def limits(self) -> Global___TenantLimits:
         """The new values."""
@@ -2392,10 +2562,11 @@ class UpdateTenantRequest(_message.Message):
         tenant: _builtins.str = ...,
         limits: Global___TenantLimits | None = ...,
         update_mask: _field_mask_pb2.FieldMask | None = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "update_mask", b"update_mask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "queue", b"queue", "tenant", b"tenant", "update_mask", b"update_mask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "limits", b"limits", "queue", b"queue", "tenant", b"tenant", "update_mask", b"update_mask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -23,6 +23,11 @@ class AdminServiceStub(object):
                 request_serializer=shardq_dot_v1_dot_admin__service__pb2.UpdateQueueRequest.SerializeToString,
                 response_deserializer=shardq_dot_v1_dot_admin__service__pb2.UpdateQueueResponse.FromString,
                 _registered_method=True)
+        self.ListSettings = channel.unary_unary(
+                '/shardq.v1.AdminService/ListSettings',
+                request_serializer=shardq_dot_v1_dot_admin__service__pb2.ListSettingsRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_admin__service__pb2.ListSettingsResponse.FromString,
+                _registered_method=True)
         self.GetQueue = channel.unary_unary(
                 '/shardq.v1.AdminService/GetQueue',
                 request_serializer=shardq_dot_v1_dot_admin__service__pb2.GetQueueRequest.SerializeToString,
@@ -158,6 +163,13 @@ class AdminServiceServicer(object):
     def UpdateQueue(self, request, context):
         """Changes a queue's settings, creating the queue if need be. They are in force on every
         reachable shard when the call returns; the others catch up when they come back.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSettings(self, request, context):
+        """Lists the settings that someone has chosen: each queue's, and then its tenants' overrides.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -366,6 +378,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     request_deserializer=shardq_dot_v1_dot_admin__service__pb2.UpdateQueueRequest.FromString,
                     response_serializer=shardq_dot_v1_dot_admin__service__pb2.UpdateQueueResponse.SerializeToString,
             ),
+            'ListSettings': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSettings,
+                    request_deserializer=shardq_dot_v1_dot_admin__service__pb2.ListSettingsRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_admin__service__pb2.ListSettingsResponse.SerializeToString,
+            ),
             'GetQueue': grpc.unary_unary_rpc_method_handler(
                     servicer.GetQueue,
                     request_deserializer=shardq_dot_v1_dot_admin__service__pb2.GetQueueRequest.FromString,
@@ -521,6 +538,33 @@ class AdminService(object):
             '/shardq.v1.AdminService/UpdateQueue',
             shardq_dot_v1_dot_admin__service__pb2.UpdateQueueRequest.SerializeToString,
             shardq_dot_v1_dot_admin__service__pb2.UpdateQueueResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSettings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.AdminService/ListSettings',
+            shardq_dot_v1_dot_admin__service__pb2.ListSettingsRequest.SerializeToString,
+            shardq_dot_v1_dot_admin__service__pb2.ListSettingsResponse.FromString,
             options,
             channel_credentials,
             insecure,

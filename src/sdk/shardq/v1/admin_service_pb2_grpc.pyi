@@ -39,6 +39,8 @@ class AdminServiceStub:
     """Changes a queue's settings, creating the queue if need be. They are in force on every
     reachable shard when the call returns; the others catch up when they come back.
     """
+    ListSettings: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListSettingsRequest, _admin_service_pb2.ListSettingsResponse]
+    """Lists the settings that someone has chosen: each queue's, and then its tenants' overrides."""
     GetQueue: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.GetQueueRequest, _admin_service_pb2.GetQueueResponse]
     """Reads a queue's settings and counts. NOT_FOUND if the queue has never been used."""
     ListQueues: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListQueuesRequest, _admin_service_pb2.ListQueuesResponse]
@@ -134,6 +136,8 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Changes a queue's settings, creating the queue if need be. They are in force on every
     reachable shard when the call returns; the others catch up when they come back.
     """
+    ListSettings: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListSettingsRequest, _admin_service_pb2.ListSettingsResponse]  # type: ignore[assignment]
+    """Lists the settings that someone has chosen: each queue's, and then its tenants' overrides."""
     GetQueue: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.GetQueueRequest, _admin_service_pb2.GetQueueResponse]  # type: ignore[assignment]
     """Reads a queue's settings and counts. NOT_FOUND if the queue has never been used."""
     ListQueues: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListQueuesRequest, _admin_service_pb2.ListQueuesResponse]  # type: ignore[assignment]
@@ -232,6 +236,14 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         """Changes a queue's settings, creating the queue if need be. They are in force on every
         reachable shard when the call returns; the others catch up when they come back.
         """
+
+    @_abc_1.abstractmethod
+    def ListSettings(
+        self,
+        request: _admin_service_pb2.ListSettingsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.ListSettingsResponse, _abc.Awaitable[_admin_service_pb2.ListSettingsResponse]]:
+        """Lists the settings that someone has chosen: each queue's, and then its tenants' overrides."""
 
     @_abc_1.abstractmethod
     def GetQueue(

@@ -57,11 +57,14 @@ def refuse_if_deleting(settings: QueueSettings) -> None:
 
 
 async def update_queue(turn: Turn, call: LinkCall) -> Reply:
+    """Answers with the new settings. A dry run also gives the present ones."""
     home = call.subjects[0]
     if (before := await settings_at_home(turn, home)) is None:
         return Reply(again=True)
     refuse_if_deleting(before)
     settings = QueueSettings(queue=updated(before.queue, call.request.update_queue))
+    if call.request.update_queue.dry_run:
+        return Reply(settings=[settings, before])
     return Reply(settings=[await publish_settings(turn, home, settings, before.version)])
 
 

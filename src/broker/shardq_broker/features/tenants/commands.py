@@ -25,6 +25,8 @@ async def update_tenant(turn: Turn, call: LinkCall) -> Reply:
     known = shard.queues.get(update.queue)
     before = (known and known.tenants.overrides.get(update.tenant.encode())) or QueueSettings()
     limits = updated_overrides(before.tenant_limits, update)
+    if update.dry_run:
+        return Reply(settings=[QueueSettings(tenant_limits=limits), latest])
     queue = shard.queue(update.queue)
     overrides = QueueSettings(
         queue=Queue(name=update.queue),
