@@ -12,7 +12,6 @@ from benchmarks.stage import PEERS, ROOT, cpu_seconds
 from tests.support.waiting import eventually
 
 PATIENCE = 900
-PRODUCERS = 8
 
 
 @dataclass
@@ -27,14 +26,17 @@ class Entry:
     env: dict = field(default_factory=dict)
 
 
+def python_contestant(module, python=sys.executable):
+    return [python, "-m", f"benchmarks.contestants.{module}"]
+
+
 def shardq_entry(stage, cluster, module="with_stubs", queue="bench"):
     servers = {
         "router": [router.pid for router in cluster.routers],
         "brokers": [broker.pid for broker in cluster.brokers.values()],
         "postgres": [stage.postgres.pid],
     }
-    command = [sys.executable, "-m", f"benchmarks.contestants.{module}"]
-    return Entry(command, cluster.routers[0].address, servers, queue)
+    return Entry(python_contestant(module), cluster.routers[0].address, servers, queue)
 
 
 class Role:
@@ -114,10 +116,10 @@ def lifecycle(entry, count):
         return _time_to_empty(entry, [producer], running, count)
 
 
-def as_applications(entry, count):
+def as_applications(entry, count, producers=8):
     """As `lifecycle`, for processes that each enqueue one task and wait, and one worker."""
     with workers(entry, "serve", 1) as running, ExitStack() as stack:
-        roles = [Role(entry, "requests", count // PRODUCERS) for _ in range(PRODUCERS)]
+        roles = [Role(entry, "requests", count // producers) for _ in range(producers)]
         for producer in list(map(stack.enter_context, roles)):
             producer.wait_for("ready")
         for producer in roles:

@@ -46,13 +46,17 @@ class Stage(ExitStack):
 
     @contextmanager
     def cluster(self, **options):
-        with self.database() as url:
-            cluster = Cluster(Path(tempfile.mkdtemp(dir=self.folder)), url, **options)
-            try:
-                yield cluster.start()
-                assert not cluster.tracebacks(), cluster.tracebacks()
-            finally:
-                cluster.close()
+        with self.database() as url, self.cluster_on(url, **options) as cluster:
+            yield cluster
+
+    @contextmanager
+    def cluster_on(self, url, **options):
+        cluster = Cluster(Path(tempfile.mkdtemp(dir=self.folder)), url, **options)
+        try:
+            yield cluster.start()
+            assert not cluster.tracebacks(), cluster.tracebacks()
+        finally:
+            cluster.close()
 
     @cached_property
     def peers_python(self):
