@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 import click
 
-from shardq.limits import MAX_PAYLOAD_BYTES, MAX_PRIORITY
+from shardq.limits import LARGEST_PAYLOAD_BYTES, MAX_PRIORITY
 from shardq.protocol.durations import parse_duration
+from shardq.protocol.sizes import parse_size
 from shardq.v1.task_pb2 import OnConflict, TaskState
 from shardq_cli.json_text import parse_json
 from shardq_cluster.values.typed_times import parse_instant
@@ -90,9 +91,11 @@ def _payload(text: str) -> bytes:
 
 def _payload_file(path: str) -> bytes:
     with click.File("rb").convert(path, None, click.get_current_context()) as source:
-        payload: bytes = source.read(MAX_PAYLOAD_BYTES + 1)
-    if len(payload) > MAX_PAYLOAD_BYTES:
-        raise ValueError(f"{path!r} is over the limit of 1 MiB; send a reference to it")
+        payload: bytes = source.read(LARGEST_PAYLOAD_BYTES + 1)
+    if len(payload) > LARGEST_PAYLOAD_BYTES:
+        raise ValueError(
+            f"{path!r} is over 16 MiB, the most that max_payload can be; send a reference to it"
+        )
     return payload
 
 
@@ -101,6 +104,7 @@ TIMEOUT = parsed_by("duration", _timeout)
 TIME = parsed_by("time", lambda text: parse_instant(text, datetime.now(UTC)))
 PAST_TIME = parsed_by("time", lambda text: parse_instant(text, datetime.now(UTC), past=True))
 COUNT = parsed_by("n", _count)
+SIZE = parsed_by("size", lambda text: _count(str(parse_size(text))))
 PAYLOAD = parsed_by("payload", _payload)
 TEXT = parsed_by("text", _filled)
 _HEADER = parsed_by("name=value", _header)

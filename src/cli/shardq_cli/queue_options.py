@@ -30,6 +30,7 @@ _HELP = {
     "burst": "Deliveries that may go at once above the rate limit. Default 0.",
     "max_leased": "Leases at once over the whole cluster. Default: off.",
     "max_pending": "Refuse new tasks past this many pending ones. Default: off.",
+    "max_payload": "The largest payload or result, up to 16MiB. Default 1MiB.",
     "breaker.failure_ratio": "Stop delivering when this share of attempts fails. Default 0.5.",
     "breaker.min_attempts": "The breaker judges no fewer attempts than this. Default 20.",
     "breaker.window": "How far back the breaker counts attempts. Default 1m.",
@@ -86,7 +87,7 @@ def _option(path: str, field: Any, help: str | None) -> Callable[[Any], Any]:
         FieldDescriptor.CPPTYPE_MESSAGE: (options.DURATION, "DURATION"),
         FieldDescriptor.CPPTYPE_DOUBLE: (click.FLOAT, "NUMBER"),
         FieldDescriptor.CPPTYPE_STRING: (options.TEXT, "TEXT"),
-    }.get(field.cpp_type, (options.COUNT, "N"))
+    }.get(field.cpp_type, (options.SIZE, "SIZE") if path == "max_payload" else (options.COUNT, "N"))
     return click.option(
         f"--{flag}", type=kind, metavar=metavar, multiple=is_repeated(field), help=help
     )

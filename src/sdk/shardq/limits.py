@@ -6,7 +6,10 @@ LEVEL = 3
 # The previous release's level. No node below it can be in the cluster.
 OLDEST_LEVEL = 2
 
+# For a signal's data, and for payloads and results unless their queue sets `max_payload`.
 MAX_PAYLOAD_BYTES = 1 << 20
+# The most that `max_payload` can be.
+LARGEST_PAYLOAD_BYTES = 16 << 20
 MAX_HEADER_BYTES = 16 << 10
 MAX_ERROR_BYTES = 8 << 10
 MAX_ERROR_TYPE_BYTES = 256
@@ -24,7 +27,10 @@ MAX_IN_FLIGHT = 100_000
 MAX_PRIORITY = 9
 MAX_LEASE_SECONDS = 24 * 3600
 MAX_REQUEST_BYTES = 64 << 20
+# What a gRPC client accepts by default. Only a task that needs a raised `max_payload` takes a
+# response past it, with its payload, its result or both.
 MAX_RESPONSE_BYTES = 4 << 20
+LARGEST_RESPONSE_BYTES = 64 << 20
 DISCONNECT_LEASE_SECONDS = 5
 # How long the answer to a request with an id is kept.
 REMEMBERED_SECONDS = 3600

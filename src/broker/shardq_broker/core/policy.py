@@ -45,6 +45,7 @@ class Policy:
     burst: int
     max_leased: int
     max_pending: int
+    max_payload: int
     breaker: BreakerPolicy | None
     # Each pattern's literal parts, between its stars.
     topics: tuple[tuple[str, ...], ...]
@@ -77,6 +78,7 @@ class Policy:
             burst=queue.burst if rate else 0,
             max_leased=queue.max_leased,
             max_pending=queue.max_pending,
+            max_payload=queue.max_payload,
             breaker=breaker_policy if queue.HasField("breaker") else None,
             idle_expiry=micros(queue.idle_expiry),
             topics=tuple(tuple(pattern.split("*")) for pattern in queue.topics),

@@ -9,7 +9,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.message import Message
 
-from shardq.limits import MAX_LEASE_SECONDS
+from shardq.limits import LARGEST_PAYLOAD_BYTES, MAX_LEASE_SECONDS, MAX_PAYLOAD_BYTES
 from shardq.v1.admin_service_pb2 import (
     Breaker,
     Queue,
@@ -32,6 +32,7 @@ _DEFAULTS = Queue(
     paused=False,
     demote_after_attempts=3,
     demoted_share=0.1,
+    max_payload=MAX_PAYLOAD_BYTES,
 )
 _BREAKER_DEFAULTS = {
     "failure_ratio": 0.5,
@@ -160,6 +161,9 @@ def _replace(queue: M, source: M, names: list[str]) -> None:
 
 
 def _check(queue: Queue) -> None:
+    if not 0 < queue.max_payload <= LARGEST_PAYLOAD_BYTES:
+        rule = f"must be 1 to {LARGEST_PAYLOAD_BYTES} bytes (16 MiB)"
+        raise InvalidField("max_payload", f"is {queue.max_payload}; {rule}")
     _check_amounts(queue)
     _check_breaker(queue.breaker)
     if not 0 < micros(queue.lease) <= MAX_LEASE_SECONDS * SECOND:

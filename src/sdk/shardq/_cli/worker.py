@@ -1,12 +1,13 @@
 """`shardq worker`: run a Python module's Worker."""
 
 import os
-import re
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
 
 from shardq._cli.options import metrics_address, target_or_roots
+from shardq.protocol import sizes
 
 if TYPE_CHECKING:
     from shardq._cli.pipes import ProcessSettings
@@ -15,10 +16,11 @@ if TYPE_CHECKING:
 def parse_size(context: object, option: object, text: str | None) -> int | None:
     if text is None:
         return None
-    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMG])(?:I?B?)", text.upper())
-    if not match or not (size := int(float(match[1]) * 1024 ** ("KMG".index(match[2]) + 1))):
-        raise click.BadParameter(f"{text!r} is not a size above 0, such as 500M or 2G.")
-    return size
+    with suppress(ValueError):
+        # A bare number is more likely meant as megabytes than as bytes.
+        if not text.strip().isdecimal() and (size := sizes.parse_size(text)):
+            return size
+    raise click.BadParameter(f"{text!r} is not a size above 0, such as 500M or 2G.")
 
 
 def parse_names(context: object, option: object, given: tuple[str, ...]) -> tuple[str, ...] | None:

@@ -13,6 +13,7 @@ from shardq._client.tenants import Breaker, TenantLimits, limits_message
 from shardq._model.messages import build, to_record
 from shardq._model.times import Span
 from shardq.errors import InvalidArgument
+from shardq.limits import MAX_PAYLOAD_BYTES
 from shardq.v1 import admin_service_pb2 as api
 
 
@@ -32,6 +33,7 @@ class QueueChanges(TypedDict, total=False):
     burst: int | None
     max_leased: int | None
     max_pending: int | None
+    max_payload: int | None
     breaker: Breaker | None
     topics: Sequence[str] | None
     per_tenant: TenantLimits | None
@@ -60,6 +62,7 @@ class QueueSettings:
     topics: list[str]
     per_tenant: TenantLimits | None = field(default=None, kw_only=True)
     idle_expiry: timedelta | None = field(default=None, kw_only=True)
+    max_payload: int = field(default=MAX_PAYLOAD_BYTES, kw_only=True)
 
 
 @dataclass(frozen=True)

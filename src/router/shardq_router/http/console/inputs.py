@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 from shardq.protocol.durations import parse_duration
+from shardq.protocol.sizes import parse_size
 from shardq_cluster.errors import Invalid, InvalidField, quoted
 from shardq_cluster.values.typed_times import parse_instant
 
@@ -35,6 +36,11 @@ def whole_number(text: str, field: str, most: int = _INT32) -> int:
     if not re.fullmatch(r"[0-9]{1,19}", text.strip()) or int(text) > most:
         raise InvalidField(field, f"is {quoted(text)}; write a whole number from 0 to {most}")
     return int(text)
+
+
+def size(text: str, field: str) -> int:
+    with _reading(field):
+        return whole_number(str(parse_size(text)), field)
 
 
 def number(text: str, field: str) -> float:

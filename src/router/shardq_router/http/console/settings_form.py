@@ -10,6 +10,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.message import Message
 
+from shardq.protocol.sizes import exact_size
 from shardq.v1.admin_service_pb2 import Queue, TenantLimits
 from shardq_cluster.errors import Invalid, InvalidField
 from shardq_router.http.console import inputs, wording
@@ -24,6 +25,7 @@ _CHOICES = {"switch": (*_ANSWERS,), "override": ("by default", *_ANSWERS)}
 _KINDS: dict[str, tuple[Callable[[Any], str], Callable[[str, str], object]]] = {
     "span": (wording.exact_span, inputs.span),
     "count": (str, inputs.whole_number),
+    "size": (exact_size, inputs.size),
     "number": (lambda value: str(value).removesuffix(".0"), inputs.number),
     "switch": (lambda value: "yes" if value else "no", lambda text, _: text == "yes"),
     "override": (lambda value: "yes" if value else "no", lambda text, _: _ANSWERS.get(text)),
@@ -161,6 +163,7 @@ QUEUE = SettingsForm(
             Setting("burst", "Burst above the rate limit", "count", "0"),
             _limit("max_leased", "Max leased", "count"),
             _limit("max_pending", "Max pending", "count"),
+            Setting("max_payload", "Max payload or result, up to 16 MiB", "size"),
             _limit("idle_expiry", "Delete the queue if unconsumed for", "span"),
         ],
         "Limits of each tenant": [
