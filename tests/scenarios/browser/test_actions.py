@@ -62,17 +62,11 @@ def test_a_double_click_a_reload_and_a_stale_tab_rerun_a_step_once(api, queue, p
 def test_a_second_press_while_the_first_is_on_its_way_sends_nothing(api, queue, page):
     api.enqueue(queue)
     page.goto(f"/queue?name={queue}")
-    stopped = button(page, "Pause").evaluate(
-        """(button) => {
-          const stopped = [];
-          addEventListener("submit", (event) => stopped.push(event.defaultPrevented));
-          button.click();
-          button.click();
-          return stopped;
-        }"""
-    )
-    assert stopped == [False, True]
+    methods = []
+    page.on("request", lambda sent: methods.append(sent.method))
+    button(page, "Pause").evaluate("(button) => { button.click(); button.click(); }")
     expect(page.get_by_role("status")).to_have_text("The queue was paused.")
+    assert methods.count("POST") == 1
 
 
 def test_the_second_click_of_two_does_not_press_what_the_first_brought(api, queue, page):

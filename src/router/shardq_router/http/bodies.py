@@ -17,6 +17,9 @@ from shardq_router.intake.load import Load
 _LIMITS = [
     ("/v1/queues/", MAX_PAYLOAD_BYTES, "1 MiB"),
     ("/v1/", MAX_REQUEST_BYTES, "64 MiB"),
+    # The console's forms that carry a payload, in which a byte may be sent as three.
+    ("/enqueue", MAX_REQUEST_BYTES, "64 MiB"),
+    ("/task/signal", MAX_REQUEST_BYTES, "64 MiB"),
     ("", 64 << 10, "64 KiB"),
 ]
 _READ_SECONDS = 60

@@ -4,7 +4,6 @@ import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.resources import files
-from urllib.parse import parse_qsl
 
 from grpc import StatusCode
 from starlette.requests import Request
@@ -16,7 +15,9 @@ from shardq_cluster.security.keyring import ExpiredToken, Unauthenticated
 from shardq_cluster.security.principal import Denied, Scope
 from shardq_router.access.sessions import Sessions, Unconfirmed, form_key_of
 from shardq_router.calls.api import Api
+from shardq_router.http.bodies import read_body
 from shardq_router.http.callers import principal_of, token_of
+from shardq_router.http.console.form_body import fields_of
 from shardq_router.http.console.links import link, local
 from shardq_router.http.console.pages import (
     bulk,
@@ -172,7 +173,9 @@ async def _show(visit: Visit, request: Request) -> Response:
 
 def _problem_page(visit: Visit, request: Request, error: ApiError) -> Response:
     heading = _HEADINGS.get(error.code, "This page cannot be shown")
-    return visit.render("problem", error, heading=heading, back=_referrer(request))
+    back = _referrer(request, otherwise="")
+    leads_here = request.method == "POST" or back == visit.here() or back.startswith("/login")
+    return visit.render("problem", error, heading=heading, back="" if leads_here else back)
 
 
 async def _act(visit: Visit, request: Request) -> Response:
@@ -194,8 +197,7 @@ async def _act(visit: Visit, request: Request) -> Response:
 
 
 async def _read_form(visit: Visit, request: Request) -> dict[str, str]:
-    body = (await request.body()).decode(errors="replace")
-    form = dict(parse_qsl(body, keep_blank_values=True))
+    form = fields_of(await read_body(request, visit.api.load))
     if not visit.cookies.accepts(form.get("csrf", ""), any_login=visit.path in _WITHOUT_LOGIN):
         raise Denied(
             "the form's CSRF token is from another login, or cookies are blocked; try again"
@@ -203,5 +205,5 @@ async def _read_form(visit: Visit, request: Request) -> dict[str, str]:
     return form
 
 
-def _referrer(request: Request) -> str:
-    return local(re.sub(r"^https?://[^/]*", "", request.headers.get("referer", "")))
+def _referrer(request: Request, otherwise: str = "/") -> str:
+    return local(re.sub(r"^https?://[^/]*", "", request.headers.get("referer", "")), otherwise)

@@ -1,13 +1,14 @@
 // Keeps a page fresh: fetches it again and patches it in place.
 
 import { record } from "./charts.js";
+import { leadsToLogin, loginLink, main, page, parse, patch } from "./page.js";
 
 const PATIENCE_MS = 15000;
 // A slow page is asked for less often, so that watching never becomes a load.
 const PAUSE_PER_WAIT = 5;
 const NOTICE_MS = 20000;
+const OUTAGE_SECONDS = 2;
 
-const page = document.getElementById("page");
 const pulse = document.getElementById("pulse");
 const trouble = document.getElementById("trouble");
 const isOn = () => pulse.getAttribute("aria-pressed") === "true";
@@ -16,6 +17,8 @@ const rowsOf = (root) => [...root.querySelectorAll("tbody[id], tr[id]")].map((ro
 const isAiming = () => matchMedia("(hover)").matches && page.querySelector("td.actions :hover");
 // The latest refresh would put other rows where these are.
 let rowsMove = false;
+let actions = 0;
+let noticeTimer;
 
 // Why the page holds still although it is live, if it does.
 function hold() {
@@ -33,51 +36,34 @@ function showPulse() {
   pulse.title = state === "Held" ? `Not refreshing while ${hold()}` : "Refresh this page by itself";
 }
 
-// Nodes are kept where they can be, and with them focus and scrolling. Children are matched by
-// id and forms by address, so a focused button never comes to stand for another action.
-function patch(old, fresh) {
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
-    return;
-  }
-  // What someone is typing stays. A question keeps only its fields, since its words and its
-  // precondition must follow the page.
-  if (old.matches("[data-drawn], [data-edited]:not(.ask > *)")) return;
-  if (old.nodeName === "DETAILS") fresh.toggleAttribute("open", old.open);
-  for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
-  }
-  for (const { name, value } of fresh.attributes) {
-    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  }
-  const identity = (node) => [node.nodeName, ...["id", "action", "name"].map((name) => node.getAttribute?.(name))].join();
-  const spare = Map.groupBy(old.childNodes, identity);
-  const children = [...fresh.childNodes].map((child) => {
-    const kept = spare.get(identity(child))?.shift();
-    if (kept) patch(kept, child);
-    return kept ?? child;
-  });
-  for (const left of [...spare.values()].flat()) left.remove();
-  // Moving a node takes its focus away, so only new and misplaced ones are inserted.
-  children.forEach((child, index) => {
-    if (old.childNodes[index] !== child) old.insertBefore(child, old.childNodes[index] ?? null);
-  });
-}
-
-function report(problem) {
-  document.body.classList.toggle("stale", Boolean(problem));
-  trouble.hidden = !problem;
-  trouble.textContent = problem ? `This page is out of date: ${problem}` : "";
+function report(...problem) {
+  document.body.classList.toggle("stale", problem.length > 0);
+  trouble.hidden = !problem.length;
+  trouble.replaceChildren(...(problem.length ? ["This page is out of date: ", ...problem] : []));
   showPulse();
 }
 
 const states = () => [...page.querySelectorAll(".badge")].map((badge) => badge.textContent).join();
 const dropNotice = () => document.getElementById("notice")?.remove();
 
+const outageNote = () => main.querySelector("[data-outage]");
+
+function endOutage(note) {
+  note.removeAttribute("data-outage");
+  note.classList.replace("red", "amber");
+  note.textContent = "The cluster answers again. Check whether your last action was done, and if not, send it again.";
+}
+
 async function refresh() {
+  const actionsBefore = actions;
   const response = await fetch(page.dataset.address, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const fresh = await parse(response);
+  // An action's answer is newer than this one.
+  if (actions !== actionsBefore) return;
+  if (leadsToLogin(response) && main.querySelector("form[method=post][data-edited]")) {
+    return report("your login has ended. ", loginLink(), " to keep what you typed.");
+  }
   if (response.redirected) return location.replace(response.url);
-  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   const content = fresh.getElementById("page");
   // What was last known is worth more than an error, as long as it is marked as old.
   if (!content || (!response.ok && !page.hasAttribute("data-broken"))) {
@@ -91,15 +77,17 @@ async function refresh() {
     document.title = fresh.title;
     if (states() !== before) dropNotice();
   }
+  if (outageNote() && response.ok && !fresh.getElementById("missing")) endOutage(outageNote());
   record(fresh);
-  report(null);
+  report();
 }
 
 async function keepFresh() {
   let waited = 0;
-  while (page.dataset.live) {
-    const pause = Math.max(1000 * page.dataset.live, waited * PAUSE_PER_WAIT);
+  for (;;) {
+    const pause = Math.max(1000 * (page.dataset.live ?? OUTAGE_SECONDS), waited * PAUSE_PER_WAIT);
     await new Promise((wake) => setTimeout(wake, pause));
+    if (!page.dataset.live && !outageNote()) continue;
     const start = performance.now();
     if (isOn() && !document.hidden) await refresh().catch(() => report("the router does not answer"));
     // Waiting for a shard that is away is no load on anything.
@@ -108,15 +96,23 @@ async function keepFresh() {
   }
 }
 
-// From now on a reload shows the page, and repeats neither an action nor its notice.
-history.replaceState(null, "", page.dataset.address);
-setTimeout(dropNotice, NOTICE_MS);
+function begin(shown) {
+  // From now on a reload shows the page, and does not repeat its notice.
+  history.replaceState(null, "", page.dataset.address);
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(dropNotice, NOTICE_MS);
+  record(shown);
+  report();
+}
 
+addEventListener("acted", (event) => {
+  actions += 1;
+  begin(event.detail);
+});
 pulse.addEventListener("click", () => {
   pulse.setAttribute("aria-pressed", !isOn());
   showPulse();
 });
 for (const event of ["selectionchange", "toggle"]) document.addEventListener(event, showPulse, true);
-showPulse();
-record(document);
+begin(document);
 keepFresh();
