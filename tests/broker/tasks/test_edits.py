@@ -22,6 +22,18 @@ def test_reschedule_moves_a_pending_task_either_way(shard):
     assert shard.take() == []
 
 
+@pytest.mark.parametrize("of", [{}, {"group": "g"}, {"tenant": "acme"}], ids=str)
+@pytest.mark.parametrize("when", [{}, {"due_time": timestamp(START - SECOND)}], ids=["now", "past"])
+def test_a_due_task_that_is_made_due_keeps_its_place(shard, of, when):
+    keys = shard.fill(3, **of)
+    shard.advance(5)
+    for key in keys[1], keys[0]:
+        assert shard.reschedule(key, group=of.get("group", ""), **when).due_time == timestamp(START)
+    for key in keys:
+        shard.settle(task := shard.take(1)[0])
+        assert task.key == key
+
+
 def test_reschedule_keeps_a_pending_tasks_attempts(shard):
     shard.settle(shard.start(), "fail", retry_delay=seconds(3600))
     shard.reschedule()

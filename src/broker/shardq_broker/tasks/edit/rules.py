@@ -23,6 +23,9 @@ def reschedule(shard: Shard, before: Row, due_at: int) -> Row | None:
         return None
     if before.lane > DONE:
         return revive(shard, before, due_at)
+    if max(before.due_at, due_at) <= shard.now:
+        # A later time would send it behind the tasks that have fallen due since.
+        return before
     row = before.copy()
     row.flags &= ~BACKING_OFF
     make_pending(shard, row, due_at)
