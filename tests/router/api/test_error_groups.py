@@ -48,6 +48,54 @@ def test_a_kind_has_no_ids_numbers_or_addresses(error, kind):
     assert error_kind(error) == kind
 
 
+@pytest.mark.parametrize(
+    ("error", "one", "other"),
+    [
+        ("HTTP/1.1 {} from upstream", 503, 400),
+        ("HTTP/2 {}", 503, 400),
+        ("openai.APIError: Error code: {} - try later", 429, 401),
+        ("SMTP {} no luck", 550, 421),
+        ("SMTPDataError: ({}, b'no luck')", 550, 421),
+        ("HTTPError: {} Server Error for url", 502, 504),
+        ("Server error '{}' for url", "503 Service Unavailable", "502 Service Unavailable"),
+        ('ApiError: {{"status_code": {}}}', 409, 402),
+        ("StatusCode={}", 409, 402),
+        ("the gateway returned {}", 500, 403),
+        ("OSError: [Errno {}] failed", 104, 111),
+        ("returned non-zero exit status {}.", 1, 137),
+        ("SQLSTATE {}", "40001", "40P01"),
+        ("ORA-{}: failed", "00942", "01017"),
+        ("{} is down", "s3", "auth0"),
+        ("{} is down", "EC2", "k8s"),
+        ("{}.timeout", "s3", "auth0"),
+        ("cannot read {}", "utf-8", "base64"),
+    ],
+)
+def test_codes_and_names_keep_kinds_apart(error, one, other):
+    assert error_kind(error.format(one)) != error_kind(error.format(other))
+    of_order = [error_kind(f"{error.format(one)} for order {number}") for number in (81, 404)]
+    assert of_order[0] == of_order[1]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "order {} not found",
+        "{} rows were rejected",
+        "user{} is locked",
+        "worker-{} is gone",
+        "timed out after {}s",
+        "zip code {}12 is unknown",
+        "promo code SAVE{} has expired",
+        "the query returned {} rows",
+        "error: {} items failed",
+        "no key a{}f9c",
+    ],
+)
+def test_numbers_that_only_look_like_codes_do_not_split_a_kind(error):
+    assert len({error_kind(error.format(number)) for number in (404, 503, 250)}) == 1
+
+
 @pytest.mark.parametrize("field", ["error_line", "error_kind"])
 def test_a_row_selects_exactly_its_tasks_among_chained_tracebacks(api, queue, field):
     kill(api, queue, 15, traceback_of(TimeoutError("timed out")), "plain")
