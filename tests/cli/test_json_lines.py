@@ -125,9 +125,17 @@ def test_lines_of_a_slow_pipe_go_in_as_they_come(cli, api, queue):
     assert load.returncode == 0 and stored(api, queue).keys() == {"a", "ë"}
 
 
-def test_an_indented_array_is_refused_whole(offline):
-    data = '[\n{"key": "a"},\n{"key": "b"}\n]\n'
-    [message] = offline("enqueue", "q", "--file", "-", input=data, status=1).stderr.splitlines()
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (json.dumps([{"key": "a"}, {"key": "b"}], indent=2), []),
+        ('[\n{"key": "a"},\n{"key": "b"}\n]\n', ["--payloads"]),
+    ],
+    ids=["of tasks", "of payloads"],
+)
+def test_an_indented_array_is_refused_whole(offline, data, options):
+    refused = offline("enqueue", "q", "--file", "-", *options, input=data, status=1)
+    [message] = refused.stderr.splitlines()
     assert "jq -c '.[]'" in message
 
 

@@ -18,6 +18,7 @@ from shardq_cli import options
 from shardq_cli.cli import Cli
 from shardq_cli.connection import TooLarge
 from shardq_cli.reading.lines import Line, read_lines
+from shardq_cli.reading.listed_tasks import GroupTimes
 from shardq_cli.reading.task_lines import task_from_fields, task_from_payload
 from shardq_cli.showing.progress import progress_bar
 from shardq_cli.showing.text import note
@@ -37,7 +38,7 @@ file_options = options.together(
         "--file",
         type=click.File("rb"),
         help="JSON Lines with a task on each line; - is standard input. "
-        "The other options are defaults for the lines.",
+        "The other options are defaults for the lines. It also takes what `tasks --json` prints.",
     ),
     click.option("--payloads", is_flag=True, help="With --file: each line is a payload."),
     click.option("--key-field", metavar="NAME", help="With --payloads: the field with the key."),
@@ -47,8 +48,13 @@ file_options = options.together(
 
 class Loader:
     def __init__(
-        self, source: io.BufferedIOBase, parse: Callable[[str], NewTask], dry_run: bool
+        self,
+        source: io.BufferedIOBase,
+        parse: Callable[[str], NewTask],
+        dry_run: bool,
+        arrays: bool,
     ) -> None:
+        self._arrays = arrays
         self._source = source
         self._parse = parse
         self._dry_run = dry_run
@@ -63,7 +69,7 @@ class Loader:
         size, read = _size_of(self._source), 0
         try:
             with progress_bar() as advance:
-                for lines, byte_count in read_lines(self._source):
+                for lines, byte_count in read_lines(self._source, arrays=self._arrays):
                     self._load_lines(lines, prepare, send)
                     read += byte_count
                     advance(read, size, counted(self._counts.total(), "line"))
@@ -117,10 +123,11 @@ def sort_options(
         return fields, None
     if "key" in fields or "payload" in fields:
         raise click.UsageError("With --file, keys and payloads come from its lines.")
-    parse = partial(task_from_fields, defaults=fields)
     if payloads or key_field:
         parse = partial(task_from_payload, defaults=fields, key_field=key_field)
-    return fields, Loader(file, parse, dry_run)
+        return fields, Loader(file, parse, dry_run, arrays=False)
+    parse = partial(task_from_fields, defaults=fields, group_times=GroupTimes())
+    return fields, Loader(file, parse, dry_run, arrays=True)
 
 
 def _in_parts(send: Send, tasks: list[NewTask]) -> Results:

@@ -15,6 +15,7 @@ from shardq.v1.task_pb2 import TASK_STATE_DONE, Task, TaskState
 from shardq_cli import options
 from shardq_cli.cli import Cli, client_command
 from shardq_cli.connection import Missing
+from shardq_cli.showing.json_output import with_exact_payload
 from shardq_cli.showing.text import note, shortened
 from shardq_cli.showing.values import word
 from shardq_cluster.values.error_text import main_line
@@ -137,15 +138,24 @@ def signal(cli: Cli, **fields: Any) -> None:
 @client_command()
 @options.task_filter
 @options.limit
-@click.option("--payloads", is_flag=True, help="Include payloads and results.")
-def tasks(cli: Cli, limit: int | None, payloads: bool, **wanted: Any) -> None:
+@click.option(
+    "--payloads/--no-payloads",
+    default=None,
+    help="Include payloads and results. Default: only with --json.",
+)
+def tasks(cli: Cli, limit: int | None, payloads: bool | None, **wanted: Any) -> None:
     """List the tasks of one queue, or of all.
 
     \b
     shardq tasks remind --state dead --error timeout --since 2h
+    shardq tasks remind --state pending --json | shardq enqueue remind.new --file -
     """
+    payloads = cli.json if payloads is None else payloads
     request = ListTasksRequest(filter=options.given(wanted), include_payloads=payloads)
-    cli.show_listing(request, "tasks", _row, limit)
+    found = cli.listed(request, "tasks")
+    cli.show_all(
+        map(with_exact_payload, found) if cli.json and payloads else found, _row, "tasks", limit
+    )
 
 
 def _row(task: Task) -> dict[str, str]:

@@ -26,14 +26,35 @@ class Line(NamedTuple):
         return self.raw
 
 
-def read_lines(source: io.BufferedIOBase) -> Iterator[tuple[list[Line], int]]:
+def read_lines(source: io.BufferedIOBase, *, arrays: bool) -> Iterator[tuple[list[Line], int]]:
     """The lines that are not blank, as they arrive, with the count of bytes read for them.
 
-    A slow pipe gives one line at a time and a file gives thousands.
+    A slow pipe gives one line at a time and a file gives thousands. With `arrays`, the lines may
+    be the objects of an array, as a listing prints them.
     """
+    is_in_array = started = False
+    for lines, byte_count in _split(source):
+        values = []
+        for line in lines:
+            text = line.raw.strip()
+            if arrays and text in (("]",) if is_in_array else ("[", "[]")):
+                is_in_array = text == "["
+                continue
+            is_spread = text[0] != "{" or text[-1] in "[{"
+            if (is_in_array and is_spread) or (not started and text in ("[", "{", "[{")):
+                raise _spread_over_lines(line)
+            started = True
+            is_element = is_in_array and len(line.raw) <= _LONGEST_LINE
+            values.append(Line(line.number, text.removesuffix(",")) if is_element else line)
+        yield values, byte_count
+    if is_in_array:
+        raise Failure("The array has no closing ], so it was cut short. Tasks may be missing.")
+
+
+def _split(source: io.BufferedIOBase) -> Iterator[tuple[list[Line], int]]:
     utf8 = codecs.getincrementaldecoder("utf-8")("surrogateescape")
     decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
-    unfinished, number, started = "", 1, False
+    unfinished, number = "", 1
     while True:
         chunk = source.read1(_CHUNK_BYTES)
         texts = (unfinished + decoder.decode(chunk, final=not chunk)).split("\n")
@@ -42,20 +63,15 @@ def read_lines(source: io.BufferedIOBase) -> Iterator[tuple[list[Line], int]]:
         unfinished = texts.pop()[: _LONGEST_LINE + 2] if chunk else ""
         # Files joined by `cat` have byte-order marks in the middle too.
         lines = [Line(at, text.removeprefix("\ufeff")) for at, text in enumerate(texts, number)]
-        lines = [line for line in lines if line.raw.strip()]
-        if lines and not started:
-            _refuse_indented_json(lines[0])
-            started = True
-        yield lines, len(chunk)
+        yield [line for line in lines if line.raw.strip()], len(chunk)
         number += len(texts)
         if not chunk:
             return
 
 
-def _refuse_indented_json(first: Line) -> None:
+def _spread_over_lines(line: Line) -> Failure:
     """Some of its lines would pass for whole values."""
-    if first.raw.strip() in ("[", "{", "[{"):
-        raise Failure(
-            f"line {first.number}: this is JSON spread over lines, not JSON Lines. Put each task "
-            "on one line, as `jq -c .` does, or `jq -c '.[]'` for an array."
-        )
+    return Failure(
+        f"line {line.number}: this is JSON spread over lines, not JSON Lines. Put each task "
+        "on one line, as `jq -c .` does, or `jq -c '.[]'` for an array."
+    )

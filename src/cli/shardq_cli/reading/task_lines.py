@@ -11,6 +11,7 @@ from shardq.protocol.durations import parse_duration
 from shardq.v1.chain_service_pb2 import NewStep
 from shardq.v1.task_pb2 import NewTask, OnConflict
 from shardq_cli.json_text import Member, members_of, parse_json
+from shardq_cli.reading.listed_tasks import GroupTimes, is_listed, to_copy
 from shardq_cli.showing.text import suggestion
 from shardq_cluster.values.typed_times import parse_instant
 from shardq_cluster.values.words import numbers
@@ -78,10 +79,10 @@ _FIELDS: dict[str, Callable[[Member], Any]] = {
 }
 
 
-def _fields_in(line: str, known: Collection[str], advice: str) -> dict[str, Any]:
+def _fields_in(members: dict[str, Member], known: Collection[str], advice: str) -> dict[str, Any]:
     """A null counts as absent."""
     fields: dict[str, Any] = {}
-    for name, member in members_of(line).items():
+    for name, member in members.items():
         if name not in known and name != "payload_base64":
             hint = suggestion(name.lower(), known) or f" {advice}"
             raise ValueError(f"unknown field {name!r:.40}.{hint}")
@@ -97,23 +98,36 @@ def _fields_in(line: str, known: Collection[str], advice: str) -> dict[str, Any]
 
 def step_from_fields(line: str) -> NewStep:
     known = NewStep.DESCRIPTOR.fields_by_name
-    step = NewStep(**_fields_in(line, known, f"A step has {', '.join(known)}."))
+    step = NewStep(**_fields_in(members_of(line), known, f"A step has {', '.join(known)}."))
     if not step.queue:
         raise ValueError("queue is required")
     return step
 
 
-def task_from_fields(line: str, defaults: dict[str, Any]) -> NewTask:
-    """The line's fields override the defaults."""
+def task_from_fields(line: str, defaults: dict[str, Any], group_times: GroupTimes) -> NewTask:
+    """The line's fields override the defaults. A listed task has every field, so there the
+    defaults override: they say what is to be different in the copy."""
     advice = 'Put your data under "payload", or use --payloads if each line is one.'
-    own = _fields_in(line, NewTask.DESCRIPTOR.fields_by_name, advice)
+    members = members_of(line)
+    is_copy = is_listed(members)
+    own = _fields_in(
+        to_copy(members) if is_copy else members, NewTask.DESCRIPTOR.fields_by_name, advice
+    )
     if own.get("key") == "":
         raise ValueError("key is empty; leave it out to get a random one")
-    fields = defaults | own
+    if not is_copy:
+        return _merged(defaults, own)
+    task = _merged(own, defaults)
+    group_times.keep_order(task)
+    return task
+
+
+def _merged(below: dict[str, Any], above: dict[str, Any]) -> NewTask:
+    fields = below | above
     if "delay" in fields and "due_time" in fields:
-        del fields["due_time" if "delay" in own else "delay"]
-    if "headers" in own:
-        fields["headers"] = defaults.get("headers", {}) | own["headers"]
+        del fields["due_time" if "delay" in above else "delay"]
+    if "headers" in above:
+        fields["headers"] = below.get("headers", {}) | above["headers"]
     return NewTask(**fields)
 
 

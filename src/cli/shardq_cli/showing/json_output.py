@@ -11,6 +11,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from shardq.v1.task_pb2 import Task
 from shardq_cli.json_text import parse_json
 from shardq_cluster.values.words import short_names
 
@@ -32,6 +33,15 @@ def as_json(message: Message) -> dict[str, Any]:
             fields |= _bytes_as_json(name, value)
         else:
             fields[name] = value
+    return fields
+
+
+def with_exact_payload(task: Task) -> dict[str, Any]:
+    """With `payload_base64` whenever `payload`, read back, would not give the very same bytes."""
+    fields = as_json(task)
+    shown = fields["payload"]
+    if shown is None or shown.strip() == "null" or shown.strip().encode() != task.payload:
+        fields["payload_base64"] = base64.b64encode(task.payload).decode()
     return fields
 
 
