@@ -53,6 +53,9 @@ class Things:
     def settlement(self):
         return {"lease_token": self.root.pull_one(self.task["queue"]).lease_token, "complete": {}}
 
+    def append(self):
+        return {"lease_token": self.settlement()["lease_token"], "values": [b"1"]}
+
     def workflow_to_reset(self):
         steps = [{"name": "s", "value": b""}]
         self.root.settle(self.root.pull_one(self.task["queue"]), "spawn", steps=steps)
@@ -84,6 +87,8 @@ TABLE = {
     "TaskService/Settle": (CONSUMERS, lambda it: {"settlements": [it.settlement()]}),
     "TaskService/GetTask": (READERS, lambda it: it.task),
     "TaskService/ListSteps": (READERS, lambda it: it.task),
+    "TaskService/ReadOutput": (READERS, lambda it: it.task),
+    "TaskService/AppendOutput": (CONSUMERS, lambda it: {"appends": [it.append()]}),
     "TaskService/Await": (READERS, Things.finished_task),
     "TaskService/Call": (PRODUCERS, lambda it: {"task": it.finished_task()}),
     "TaskService/Reschedule": (PRODUCERS, lambda it: it.task),

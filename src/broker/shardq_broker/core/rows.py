@@ -39,8 +39,9 @@ DEAD_REASON_MASK = 7
 CHILD = 2048  # Its parent has yet to hear of its end.
 HELD = 4096  # Parked in place of pending, while a job rewrites its record.
 KEPT = 8192  # Its parent may need it again, so retention does not apply.
+HAS_OUTPUT = 16384
 # Features hear of what becomes of such a task.
-FOLLOWED = STEP | CHILD | PARENT
+FOLLOWED = STEP | CHILD | PARENT | HAS_OUTPUT
 
 # As max_attempts: the queue's setting applies.
 QUEUE_ATTEMPTS = -1

@@ -12,6 +12,7 @@ from shardq_broker.features.limits import commands as limits
 from shardq_broker.features.moves import commands as moves
 from shardq_broker.features.operations import commands as operations
 from shardq_broker.features.orphans.job import find_parents
+from shardq_broker.features.output import commands as output
 from shardq_broker.features.restores import commands as restores
 from shardq_broker.features.schedules import commands as schedules
 from shardq_broker.features.schedules.job import fire_now
@@ -48,6 +49,8 @@ Report = Callable[[Leader, Readers], Awaitable[Reply]]
 _CHAIN_CALL_TASKS = 32
 _TAKE_OVERHEAD_TASKS = 16
 _PAGE_TASKS = 100
+# Most such reads are answered from memory, and some with a page of their own.
+_OUTPUT_READ_TASKS = 32
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,9 @@ _ROUTES: dict[str, _InTurn | Callable[[Leader, Readers, LinkCall], Awaitable[Rep
     "revive_steps": _InTurn(workflows.revive_steps),
     "start_child_chain": _InTurn(workflows.start_child_chain, loads_subjects=False),
     "find_parents": find_parents,
+    "append_output": _InTurn(output.append_all, loads_subjects=False),
+    "read_output": _InTurn(output.read, loads_subjects=False, tasks=_OUTPUT_READ_TASKS),
+    "purge_output": _InTurn(output.purge, tasks=_PAGE_TASKS),
     "delete_chain": _once_on_chain(chains.delete),
     "read_sample": history.read_sample,
     "read_history": history.read_history,

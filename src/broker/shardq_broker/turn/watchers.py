@@ -21,6 +21,8 @@ class Watchers:
         self._shard = shard
         self.callers: set[Caller] = set()
         self.wanting: dict[str, set[Caller]] = {}
+        # Answers for the waiters on a subject that is no task. They go out after the commit.
+        self.news: dict[bytes, Reply] = {}
         self._hinted_ready: set[str] = set()
         self._changes_at: dict[str, int] = {}
         self._changes: list[tuple[int, str]] = []
@@ -107,6 +109,8 @@ class Watchers:
         for identity, row in work.awaited.items():
             gone = NotFound("the task was deleted")
             self._answer(identity, Reply(task=describe(shard, row)) if row else gone.as_reply())
+        while self.news:
+            self._answer(*self.news.popitem())
         if work.ended_watches:
             for tokens, token in work.ended_watches:
                 tokens.append(token)

@@ -29,6 +29,9 @@ CLEANUPS = INTERNAL + "cleanup"
 ORPHANS = INTERNAL + "orphan"
 LOGOUTS = INTERNAL + "logout"
 ANSWERS = INTERNAL + "answer"
+OUTPUTS = INTERNAL + "output"
+OUTPUT_CHUNKS = INTERNAL + "chunk"
+OUTPUT_REMAINS = INTERNAL + "remains"
 # An ordinary queue. Records that the broker cannot handle become dead tasks in it.
 DAMAGED = "shardq.damaged"
 

@@ -32,6 +32,9 @@ STEP_FORGOTTEN = 241
 OF_OTHER_TENANT = 240
 # An edit, for which the reply's `refusals` say why.
 REFUSED = 239
+# An append would take its run over the limit of output, or leave a gap.
+OUTPUT_FULL = 230
+OUT_OF_ORDER = 229
 
 # For leases.
 OPEN = 1

@@ -490,6 +490,9 @@ class Request(_message.Message):
     TESTIMONY_FIELD_NUMBER: _builtins.int
     EDITS_FIELD_NUMBER: _builtins.int
     COMPACT_JOURNAL_FIELD_NUMBER: _builtins.int
+    APPEND_OUTPUT_FIELD_NUMBER: _builtins.int
+    READ_OUTPUT_FIELD_NUMBER: _builtins.int
+    PURGE_OUTPUT_FIELD_NUMBER: _builtins.int
     COUNT_ERASURES_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     expect_revision: _builtins.int
@@ -644,6 +647,18 @@ class Request(_message.Message):
         """Replaces the journal by a snapshot, so that it names no task that has gone."""
 
     @_builtins.property
+    def append_output(self) -> _task_service_pb2.AppendOutputRequest:
+        """The subjects are the lease tokens, which the appends leave out."""
+
+    @_builtins.property
+    def read_output(self) -> Global___ReadOutput:
+        """Answers with a ReadOutputResponse as `record`. An empty one says that the task has changed."""
+
+    @_builtins.property
+    def purge_output(self) -> Global___PurgeOutput:
+        """Answers with a `count` of 0 once no output is left that an erasure must wait for."""
+
+    @_builtins.property
     def count_erasures(self) -> Global___SettingsList:
         """The argument has a queue's present settings, and then those that it might get. Answers with
         `erasures`.
@@ -713,15 +728,18 @@ class Request(_message.Message):
         testimony: Global___Testimony | None = ...,
         edits: Global___Edits | None = ...,
         compact_journal: _empty_pb2.Empty | None = ...,
+        append_output: _task_service_pb2.AppendOutputRequest | None = ...,
+        read_output: Global___ReadOutput | None = ...,
+        purge_output: Global___PurgeOutput | None = ...,
         count_erasures: Global___SettingsList | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "compact_journal", b"compact_journal", "consumers", b"consumers", "count_erasures", b"count_erasures", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "edits", b"edits", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "find_parents", b"find_parents", "fire_schedule", b"fire_schedule", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "pause_schedule", b"pause_schedule", "publish", b"publish", "put_schedule", b"put_schedule", "read_history", b"read_history", "read_queues", b"read_queues", "read_sample", b"read_sample", "read_settings", b"read_settings", "reschedule", b"reschedule", "reset_flow", b"reset_flow", "retry_chain", b"retry_chain", "revive_steps", b"revive_steps", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_child_chain", b"start_child_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "testimony", b"testimony", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "append_output", b"append_output", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "compact_journal", b"compact_journal", "consumers", b"consumers", "count_erasures", b"count_erasures", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "edits", b"edits", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "find_parents", b"find_parents", "fire_schedule", b"fire_schedule", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "pause_schedule", b"pause_schedule", "publish", b"publish", "purge_output", b"purge_output", "put_schedule", b"put_schedule", "read_history", b"read_history", "read_output", b"read_output", "read_queues", b"read_queues", "read_sample", b"read_sample", "read_settings", b"read_settings", "reschedule", b"reschedule", "reset_flow", b"reset_flow", "retry_chain", b"retry_chain", "revive_steps", b"revive_steps", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_child_chain", b"start_child_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "testimony", b"testimony", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "compact_journal", b"compact_journal", "consumers", b"consumers", "count_erasures", b"count_erasures", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "edits", b"edits", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "find_parents", b"find_parents", "fire_schedule", b"fire_schedule", "for_call", b"for_call", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "parents_outcome", b"parents_outcome", "pause_schedule", b"pause_schedule", "publish", b"publish", "put_schedule", b"put_schedule", "read_history", b"read_history", "read_queues", b"read_queues", "read_sample", b"read_sample", "read_settings", b"read_settings", "request_id", b"request_id", "reschedule", b"reschedule", "reset_flow", b"reset_flow", "retry_chain", b"retry_chain", "revive_steps", b"revive_steps", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_child_chain", b"start_child_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "testimony", b"testimony", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "append_output", b"append_output", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "compact_journal", b"compact_journal", "consumers", b"consumers", "count_erasures", b"count_erasures", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "edits", b"edits", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "find_parents", b"find_parents", "fire_schedule", b"fire_schedule", "for_call", b"for_call", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "parents_outcome", b"parents_outcome", "pause_schedule", b"pause_schedule", "publish", b"publish", "purge_output", b"purge_output", "put_schedule", b"put_schedule", "read_history", b"read_history", "read_output", b"read_output", "read_queues", b"read_queues", "read_sample", b"read_sample", "read_settings", b"read_settings", "request_id", b"request_id", "reschedule", b"reschedule", "reset_flow", b"reset_flow", "retry_chain", b"retry_chain", "revive_steps", b"revive_steps", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_child_chain", b"start_child_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "testimony", b"testimony", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expect_revision: _TypeAlias = _typing.Literal["expect_revision"]  # noqa: Y015
     _WhichOneofArgType__expect_revision: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision"]  # noqa: Y015
-    _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call", "consumers", "list_workers", "advance_clock", "adopt_rows", "update_tenant", "count_tenants", "await_recalls", "list_steps", "named_signal", "delete_chain", "oldest_parcel", "pause_schedule", "fire_schedule", "read_sample", "read_history", "revive_steps", "reset_flow", "start_child_chain", "find_parents", "testimony", "edits", "compact_journal", "count_erasures"]  # noqa: Y015
+    _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call", "consumers", "list_workers", "advance_clock", "adopt_rows", "update_tenant", "count_tenants", "await_recalls", "list_steps", "named_signal", "delete_chain", "oldest_parcel", "pause_schedule", "fire_schedule", "read_sample", "read_history", "revive_steps", "reset_flow", "start_child_chain", "find_parents", "testimony", "edits", "compact_journal", "append_output", "read_output", "purge_output", "count_erasures"]  # noqa: Y015
     _WhichOneofArgType_operation: _TypeAlias = _typing.Literal["operation", b"operation"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expect_revision) -> _WhichOneofReturnType__expect_revision | None: ...
@@ -853,6 +871,63 @@ class Reply(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Reply: _TypeAlias = Reply  # noqa: Y015
+
+@_typing.final
+class ReadOutput(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AFTER_FIELD_NUMBER: _builtins.int
+    OUTPUT_ID_FIELD_NUMBER: _builtins.int
+    FOLLOWS_FIELD_NUMBER: _builtins.int
+    WAITS_FIELD_NUMBER: _builtins.int
+    after: _builtins.int
+    output_id: _builtins.int
+    follows: _builtins.bool
+    """The reader means to follow the task, so the task gets an output that lingers."""
+    waits: _builtins.bool
+    """If there is nothing new, answer when there is."""
+    def __init__(
+        self,
+        *,
+        after: _builtins.int = ...,
+        output_id: _builtins.int = ...,
+        follows: _builtins.bool = ...,
+        waits: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "follows", b"follows", "output_id", b"output_id", "waits", b"waits"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadOutput: _TypeAlias = ReadOutput  # noqa: Y015
+
+@_typing.final
+class PurgeOutput(_message.Message):
+    """Whose lingering output to erase now: what was left by this time. An empty name means any."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUE_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    queue: _builtins.str
+    tenant: _builtins.str
+    until: _builtins.int
+    def __init__(
+        self,
+        *,
+        queue: _builtins.str = ...,
+        tenant: _builtins.str = ...,
+        until: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["queue", b"queue", "tenant", b"tenant", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PurgeOutput: _TypeAlias = PurgeOutput  # noqa: Y015
 
 @_typing.final
 class Edits(_message.Message):

@@ -112,6 +112,7 @@ class Details(_message.Message):
     FIRST_CREATED_AT_FIELD_NUMBER: _builtins.int
     ORIGIN_AT_FIELD_NUMBER: _builtins.int
     HELD_GROUPS_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
     damaged: _builtins.bytes
     """Details that could not be parsed, kept as they were."""
     open_timers: _builtins.int
@@ -169,6 +170,10 @@ class Details(_message.Message):
 
     @_builtins.property
     def held_groups(self) -> Global___HeldGroups: ...
+    @_builtins.property
+    def output(self) -> Global___OutputMark:
+        """Of a chunk of output, so that it can be read without the items."""
+
     def __init__(
         self,
         *,
@@ -193,10 +198,11 @@ class Details(_message.Message):
         first_created_at: _builtins.int = ...,
         origin_at: _builtins.int = ...,
         held_groups: Global___HeldGroups | None = ...,
+        output: Global___OutputMark | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "early_signal", b"early_signal", "flow_state", b"flow_state", "held_groups", b"held_groups", "lease_notes", b"lease_notes", "legacy", b"legacy", "rerun", b"rerun", "seen", b"seen", "shown", b"shown", "successor", b"successor"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "early_signal", b"early_signal", "flow_state", b"flow_state", "held_groups", b"held_groups", "lease_notes", b"lease_notes", "legacy", b"legacy", "output", b"output", "rerun", b"rerun", "seen", b"seen", "shown", b"shown", "successor", b"successor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ancestors_groups", b"ancestors_groups", "cause", b"cause", "damaged", b"damaged", "early_signal", b"early_signal", "first_created_at", b"first_created_at", "flow_state", b"flow_state", "forgotten", b"forgotten", "free", b"free", "held_groups", b"held_groups", "history", b"history", "lease_notes", b"lease_notes", "legacy", b"legacy", "open_timers", b"open_timers", "origin_at", b"origin_at", "rerun", b"rerun", "seen", b"seen", "shown", b"shown", "stopped", b"stopped", "succeeded", b"succeeded", "successor", b"successor", "traced", b"traced"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ancestors_groups", b"ancestors_groups", "cause", b"cause", "damaged", b"damaged", "early_signal", b"early_signal", "first_created_at", b"first_created_at", "flow_state", b"flow_state", "forgotten", b"forgotten", "free", b"free", "held_groups", b"held_groups", "history", b"history", "lease_notes", b"lease_notes", "legacy", b"legacy", "open_timers", b"open_timers", "origin_at", b"origin_at", "output", b"output", "rerun", b"rerun", "seen", b"seen", "shown", b"shown", "stopped", b"stopped", "succeeded", b"succeeded", "successor", b"successor", "traced", b"traced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1161,3 +1167,141 @@ class HistoryEntries(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HistoryEntries: _TypeAlias = HistoryEntries  # noqa: Y015
+
+@_typing.final
+class OutputHead(_message.Message):
+    """Names a task's output. It is rewritten only for a new run and for the first reader."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    RUN_AFTER_FIELD_NUMBER: _builtins.int
+    DELIVERIES_FIELD_NUMBER: _builtins.int
+    FOLLOWED_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    """Unique in the cluster. The chunks are named by it."""
+    run_after: _builtins.int
+    """Items up to this number were those of earlier runs."""
+    deliveries: _builtins.int
+    """How many deliveries had emitted by then."""
+    followed: _builtins.bool
+    """A reader has waited for it, so its items linger."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        run_after: _builtins.int = ...,
+        deliveries: _builtins.int = ...,
+        followed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deliveries", b"deliveries", "followed", b"followed", "id", b"id", "run_after", b"run_after"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OutputHead: _TypeAlias = OutputHead  # noqa: Y015
+
+@_typing.final
+class OutputChunk(_message.Message):
+    """Items that one append stored."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        values: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OutputChunk: _TypeAlias = OutputChunk  # noqa: Y015
+
+@_typing.final
+class OutputMark(_message.Message):
+    """Where an output stands after a chunk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LAST_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    DELIVERY_FIELD_NUMBER: _builtins.int
+    NONCE_FIELD_NUMBER: _builtins.int
+    LEASE_ITEMS_FIELD_NUMBER: _builtins.int
+    RUN_BYTES_FIELD_NUMBER: _builtins.int
+    last: _builtins.int
+    """The number of the chunk's last item."""
+    attempt: _builtins.int
+    delivery: _builtins.int
+    nonce: _builtins.bytes
+    """Of the lease, and how many items that has stored."""
+    lease_items: _builtins.int
+    run_bytes: _builtins.int
+    """Of all the run's values."""
+    def __init__(
+        self,
+        *,
+        last: _builtins.int = ...,
+        attempt: _builtins.int = ...,
+        delivery: _builtins.int = ...,
+        nonce: _builtins.bytes = ...,
+        lease_items: _builtins.int = ...,
+        run_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "delivery", b"delivery", "last", b"last", "lease_items", b"lease_items", "nonce", b"nonce", "run_bytes", b"run_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OutputMark: _TypeAlias = OutputMark  # noqa: Y015
+
+@_typing.final
+class OutputRemains(_message.Message):
+    """Chunks to erase, which readers that have begun may read until then."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OUTPUT_ID_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    output_id: _builtins.int
+    after: _builtins.int
+    """The items that are left to erase: above `after`, and up to `last`."""
+    last: _builtins.int
+    queue: _builtins.str
+    """Of the task, so that erasing a queue or a tenant finds this."""
+    tenant: _builtins.bytes
+    state: _task_pb2.TaskState.ValueType
+    """If the task has gone and readers may finish: how it ended."""
+    task: _builtins.bytes
+    """A digest of the task's identity, which a reader must name."""
+    def __init__(
+        self,
+        *,
+        output_id: _builtins.int = ...,
+        after: _builtins.int = ...,
+        last: _builtins.int = ...,
+        queue: _builtins.str = ...,
+        tenant: _builtins.bytes = ...,
+        state: _task_pb2.TaskState.ValueType = ...,
+        task: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "last", b"last", "output_id", b"output_id", "queue", b"queue", "state", b"state", "task", b"task", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OutputRemains: _TypeAlias = OutputRemains  # noqa: Y015

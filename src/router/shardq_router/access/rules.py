@@ -7,7 +7,7 @@ from typing import Any
 from shardq.v1.admin_service_pb2 import UpdateQueueRequest
 from shardq.v1.chain_service_pb2 import StartChainRequest
 from shardq.v1.task_pb2 import TASK_STATE_PENDING, NewTask, Settlement
-from shardq.v1.task_service_pb2 import EditTasksRequest, PullRequest
+from shardq.v1.task_service_pb2 import AppendOutputRequest, EditTasksRequest, PullRequest
 from shardq_cluster.errors import Invalid
 from shardq_cluster.security.principal import EVERY_QUEUE, Need, Scope
 from shardq_router.requests.settle import read_token
@@ -84,6 +84,10 @@ def _pulling(request: PullRequest) -> list[Need]:
     return each(CONSUME, request.queues) + _settling([*request.settlements, *held])
 
 
+def _appending(request: AppendOutputRequest) -> list[Need]:
+    return _settling([Settlement(lease_token=append.lease_token) for append in request.appends])
+
+
 def _editing(request: EditTasksRequest) -> list[Need]:
     edits = [getattr(edit, kind) for edit in request.edits if (kind := edit.WhichOneof("edit"))]
     return each(PRODUCE, [edit.queue for edit in edits])
@@ -143,6 +147,8 @@ RULES = {
     "TaskService/GetTask": _on_task(LOOK_UP),
     "TaskService/ListSteps": _on_task(LOOK_UP),
     "TaskService/Await": _on_task(LOOK_UP),
+    "TaskService/ReadOutput": _on_task(LOOK_UP),
+    "TaskService/AppendOutput": Rule(CONSUME, _appending),
     "TaskService/Call": Rule(PRODUCE, lambda request: _producing([request.task])),
     "TaskService/Reschedule": _on_task(PRODUCE),
     "TaskService/Cancel": _on_task(PRODUCE),

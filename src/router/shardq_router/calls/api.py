@@ -37,6 +37,8 @@ from shardq_router.intake.stream import CallStream
 
 # Hears of each call that has ended: "Service/Rpc", its status and its seconds.
 Observer = Callable[[str, StatusCode, float], None]
+# Leases cannot end without these.
+_DRAINING = ("Settle", "AppendOutput")
 
 
 class Service(Protocol):
@@ -71,7 +73,7 @@ class Rpc:
 
     @property
     def waits(self) -> bool:
-        return self.method.name.startswith(("Await", "Call"))
+        return self.method.name.startswith(("Await", "Call", "ReadOutput"))
 
     async def fetch(self, request: Message) -> Message:
         return self.as_message(await self.handler(request))
@@ -120,7 +122,7 @@ class Api:
         began, code, weight = time.monotonic(), StatusCode.OK, 0
         response: Message | bytes = b""
         try:
-            weight = self.load.admit(size, draining=rpc.method.name == "Settle")
+            weight = self.load.admit(size, draining=rpc.method.name in _DRAINING)
             self._check_fields(request)
             if principal is ANYONE:
                 response = await self._run(principal, rpc, request, [])

@@ -18,6 +18,7 @@ from shardq_router.requests import validate
 from shardq_router.requests.batches import batch_of
 from shardq_router.requests.edits import change, checked, edit_tasks, request_on
 from shardq_router.requests.enqueue import EnqueuePipeline, enqueue
+from shardq_router.requests.output import append_output, read_output
 from shardq_router.requests.publish import publish
 
 
@@ -91,3 +92,9 @@ class TaskService:
             raise InvalidField("to_step", "is required")
         asked = request_on(request, reset_flow=request.to_step)
         return api.ResetWorkflowResponse(task=await change(self._shards, asked))
+
+    async def AppendOutput(self, request: api.AppendOutputRequest) -> bytes:
+        return await append_output(self._shards, request.appends)
+
+    async def ReadOutput(self, request: api.ReadOutputRequest) -> api.ReadOutputResponse:
+        return await read_output(self._shards, request)

@@ -1202,3 +1202,216 @@ class EditResult(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___EditResult: _TypeAlias = EditResult  # noqa: Y015
+
+@_typing.final
+class AppendOutputRequest(_message.Message):
+    """Output to store."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPENDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def appends(self) -> _containers.RepeatedCompositeFieldContainer[Global___OutputAppend]:
+        """Up to 10,000, with up to 10,000 values in all. Those of one lease apply in order."""
+
+    def __init__(
+        self,
+        *,
+        appends: _abc.Iterable[Global___OutputAppend] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appends", b"appends"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AppendOutputRequest: _TypeAlias = AppendOutputRequest  # noqa: Y015
+
+@_typing.final
+class OutputAppend(_message.Message):
+    """The next items of one delivery."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_TOKEN_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    lease_token: _builtins.str
+    """From the delivered task. The append does not extend the lease."""
+    offset: _builtins.int
+    """How many items this lease has stored before the first of these. If it has stored fewer, the
+    append is REJECTED.
+    """
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Each is JSON in UTF-8, of up to 1 MiB. A run's values, over all its attempts, may take 16 MiB;
+        an append beyond that is REJECTED as OUTPUT_FULL.
+        """
+
+    def __init__(
+        self,
+        *,
+        lease_token: _builtins.str = ...,
+        offset: _builtins.int = ...,
+        values: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease_token", b"lease_token", "offset", b"offset", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OutputAppend: _TypeAlias = OutputAppend  # noqa: Y015
+
+@_typing.final
+class AppendOutputResponse(_message.Message):
+    """What became of the appends."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.SettleResult]:
+        """In request order. APPLIED also for a repeat. After any other outcome nothing was stored."""
+
+    def __init__(
+        self,
+        *,
+        results: _abc.Iterable[_task_pb2.SettleResult] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AppendOutputResponse: _TypeAlias = AppendOutputResponse  # noqa: Y015
+
+@_typing.final
+class ReadOutputRequest(_message.Message):
+    """Names a task, and a place in its output."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUE_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    OUTPUT_ID_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
+    queue: _builtins.str
+    """Required."""
+    key: _builtins.str
+    """Required."""
+    group: _builtins.str
+    """Required if the task has one."""
+    after: _builtins.int
+    """Only items with a higher number. With neither this nor output_id: all of the present run."""
+    output_id: _builtins.str
+    """From the previous response. It keeps the reader to that task: NOT_FOUND if a new one has taken
+    the key. If a reader has ever waited for a task, this also reads its output for a minute after
+    retention, a new task or a new run has displaced it.
+    """
+    @_builtins.property
+    def wait(self) -> _duration_pb2.Duration:
+        """How long to wait for a first item or for the task's end: up to 60 s. Default 0."""
+
+    def __init__(
+        self,
+        *,
+        queue: _builtins.str = ...,
+        key: _builtins.str = ...,
+        group: _builtins.str = ...,
+        after: _builtins.int = ...,
+        output_id: _builtins.str = ...,
+        wait: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["wait", b"wait"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "group", b"group", "key", b"key", "output_id", b"output_id", "queue", b"queue", "wait", b"wait"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadOutputRequest: _TypeAlias = ReadOutputRequest  # noqa: Y015
+
+@_typing.final
+class ReadOutputResponse(_message.Message):
+    """A page of output."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEMS_FIELD_NUMBER: _builtins.int
+    OUTPUT_ID_FIELD_NUMBER: _builtins.int
+    LAST_NUMBER_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
+    NEXT_AFTER_FIELD_NUMBER: _builtins.int
+    output_id: _builtins.str
+    """For the next request. Empty while the task has had neither output nor a reader that waits."""
+    last_number: _builtins.int
+    """The number of the last item so far. If it is above next_after, there is more to read."""
+    state: _task_pb2.TaskState.ValueType
+    """The task's state."""
+    ended: _builtins.bool
+    """The task is done, dead or cancelled, and no item follows those in this response."""
+    next_after: _builtins.int
+    """For the next request, as its `after`."""
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___OutputItem]:
+        """By rising number: about 256 KiB at most, or one larger item. Empty if there is nothing new."""
+
+    def __init__(
+        self,
+        *,
+        items: _abc.Iterable[Global___OutputItem] | None = ...,
+        output_id: _builtins.str = ...,
+        last_number: _builtins.int = ...,
+        state: _task_pb2.TaskState.ValueType = ...,
+        ended: _builtins.bool = ...,
+        next_after: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "items", b"items", "last_number", b"last_number", "next_after", b"next_after", "output_id", b"output_id", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadOutputResponse: _TypeAlias = ReadOutputResponse  # noqa: Y015
+
+@_typing.final
+class OutputItem(_message.Message):
+    """One value that a handler has emitted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    DELIVERY_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    """Counted from 1, without gaps. A later run of the task, after RunAgain, a successor or a
+    revival, erases the earlier run's items and counts on.
+    """
+    attempt: _builtins.int
+    """The Task.attempt of the delivery that emitted it."""
+    value: _builtins.bytes
+    """JSON, as it was appended."""
+    delivery: _builtins.int
+    """Counts the deliveries that have emitted, from 1. It rises whenever a handler starts over, also
+    where `attempt` does not: after a release, a park or a revival, and in a new run.
+    """
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+        attempt: _builtins.int = ...,
+        value: _builtins.bytes = ...,
+        delivery: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "delivery", b"delivery", "number", b"number", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OutputItem: _TypeAlias = OutputItem  # noqa: Y015

@@ -103,6 +103,16 @@ class TaskServiceStub(object):
                 request_serializer=shardq_dot_v1_dot_task__service__pb2.EditTasksRequest.SerializeToString,
                 response_deserializer=shardq_dot_v1_dot_task__service__pb2.EditTasksResponse.FromString,
                 _registered_method=True)
+        self.AppendOutput = channel.unary_unary(
+                '/shardq.v1.TaskService/AppendOutput',
+                request_serializer=shardq_dot_v1_dot_task__service__pb2.AppendOutputRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_task__service__pb2.AppendOutputResponse.FromString,
+                _registered_method=True)
+        self.ReadOutput = channel.unary_unary(
+                '/shardq.v1.TaskService/ReadOutput',
+                request_serializer=shardq_dot_v1_dot_task__service__pb2.ReadOutputRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_task__service__pb2.ReadOutputResponse.FromString,
+                _registered_method=True)
 
 
 class TaskServiceServicer(object):
@@ -251,6 +261,25 @@ class TaskServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AppendOutput(self, request, context):
+        """Adds items to the output of leased tasks. Each append has a result of its own, and is stored
+        whole or not at all. Safe to repeat, also after UNAVAILABLE: items that its lease has already
+        stored, as `offset` tells, are skipped. Once the lease has ended an append is STALE and changes
+        nothing, so settle a task only when its appends have been answered.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadOutput(self, request, context):
+        """Reads a task's next items of output, and can wait for them. To follow the task, call it again
+        with next_after and output_id until `ended` is set. Like Await, that follows it
+        through retries, RunAgain and successors. NOT_FOUND if the task is unknown, or was deleted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TaskServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -328,6 +357,16 @@ def add_TaskServiceServicer_to_server(servicer, server):
                     servicer.EditTasks,
                     request_deserializer=shardq_dot_v1_dot_task__service__pb2.EditTasksRequest.FromString,
                     response_serializer=shardq_dot_v1_dot_task__service__pb2.EditTasksResponse.SerializeToString,
+            ),
+            'AppendOutput': grpc.unary_unary_rpc_method_handler(
+                    servicer.AppendOutput,
+                    request_deserializer=shardq_dot_v1_dot_task__service__pb2.AppendOutputRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_task__service__pb2.AppendOutputResponse.SerializeToString,
+            ),
+            'ReadOutput': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadOutput,
+                    request_deserializer=shardq_dot_v1_dot_task__service__pb2.ReadOutputRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_task__service__pb2.ReadOutputResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -747,6 +786,60 @@ class TaskService(object):
             '/shardq.v1.TaskService/EditTasks',
             shardq_dot_v1_dot_task__service__pb2.EditTasksRequest.SerializeToString,
             shardq_dot_v1_dot_task__service__pb2.EditTasksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AppendOutput(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.TaskService/AppendOutput',
+            shardq_dot_v1_dot_task__service__pb2.AppendOutputRequest.SerializeToString,
+            shardq_dot_v1_dot_task__service__pb2.AppendOutputResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadOutput(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.TaskService/ReadOutput',
+            shardq_dot_v1_dot_task__service__pb2.ReadOutputRequest.SerializeToString,
+            shardq_dot_v1_dot_task__service__pb2.ReadOutputResponse.FromString,
             options,
             channel_credentials,
             insecure,

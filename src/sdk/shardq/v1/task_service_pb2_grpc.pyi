@@ -115,6 +115,17 @@ class TaskServiceStub:
     """Reschedules, cancels and signals in a batch. Each has a result of its own, and those that
     name one task apply in order.
     """
+    AppendOutput: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.AppendOutputRequest, _task_service_pb2.AppendOutputResponse]
+    """Adds items to the output of leased tasks. Each append has a result of its own, and is stored
+    whole or not at all. Safe to repeat, also after UNAVAILABLE: items that its lease has already
+    stored, as `offset` tells, are skipped. Once the lease has ended an append is STALE and changes
+    nothing, so settle a task only when its appends have been answered.
+    """
+    ReadOutput: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.ReadOutputRequest, _task_service_pb2.ReadOutputResponse]
+    """Reads a task's next items of output, and can wait for them. To follow the task, call it again
+    with next_after and output_id until `ended` is set. Like Await, that follows it
+    through retries, RunAgain and successors. NOT_FOUND if the task is unknown, or was deleted.
+    """
 
 @_typing.type_check_only
 class TaskServiceAsyncStub(TaskServiceStub):
@@ -202,6 +213,17 @@ class TaskServiceAsyncStub(TaskServiceStub):
     EditTasks: _aio.UnaryUnaryMultiCallable[_task_service_pb2.EditTasksRequest, _task_service_pb2.EditTasksResponse]  # type: ignore[assignment]
     """Reschedules, cancels and signals in a batch. Each has a result of its own, and those that
     name one task apply in order.
+    """
+    AppendOutput: _aio.UnaryUnaryMultiCallable[_task_service_pb2.AppendOutputRequest, _task_service_pb2.AppendOutputResponse]  # type: ignore[assignment]
+    """Adds items to the output of leased tasks. Each append has a result of its own, and is stored
+    whole or not at all. Safe to repeat, also after UNAVAILABLE: items that its lease has already
+    stored, as `offset` tells, are skipped. Once the lease has ended an append is STALE and changes
+    nothing, so settle a task only when its appends have been answered.
+    """
+    ReadOutput: _aio.UnaryUnaryMultiCallable[_task_service_pb2.ReadOutputRequest, _task_service_pb2.ReadOutputResponse]  # type: ignore[assignment]
+    """Reads a task's next items of output, and can wait for them. To follow the task, call it again
+    with next_after and output_id until `ended` is set. Like Await, that follows it
+    through retries, RunAgain and successors. NOT_FOUND if the task is unknown, or was deleted.
     """
 
 class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -377,6 +399,29 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_task_service_pb2.EditTasksResponse, _abc.Awaitable[_task_service_pb2.EditTasksResponse]]:
         """Reschedules, cancels and signals in a batch. Each has a result of its own, and those that
         name one task apply in order.
+        """
+
+    @_abc_1.abstractmethod
+    def AppendOutput(
+        self,
+        request: _task_service_pb2.AppendOutputRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.AppendOutputResponse, _abc.Awaitable[_task_service_pb2.AppendOutputResponse]]:
+        """Adds items to the output of leased tasks. Each append has a result of its own, and is stored
+        whole or not at all. Safe to repeat, also after UNAVAILABLE: items that its lease has already
+        stored, as `offset` tells, are skipped. Once the lease has ended an append is STALE and changes
+        nothing, so settle a task only when its appends have been answered.
+        """
+
+    @_abc_1.abstractmethod
+    def ReadOutput(
+        self,
+        request: _task_service_pb2.ReadOutputRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.ReadOutputResponse, _abc.Awaitable[_task_service_pb2.ReadOutputResponse]]:
+        """Reads a task's next items of output, and can wait for them. To follow the task, call it again
+        with next_after and output_id until `ended` is set. Like Await, that follows it
+        through retries, RunAgain and successors. NOT_FOUND if the task is unknown, or was deleted.
         """
 
 def add_TaskServiceServicer_to_server(servicer: TaskServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -86,6 +86,7 @@ class BulkRunner:
         if rules.needs_another_pass(record, self._leader.clock.now()):
             return False
         if operation.kind >= api.OPERATION_KIND_DELETE and not operation.dry_run:
+            await erasure.purge_output(self._peers, operation.filter, record.pass_began_at)
             await erasure.compact_journals(self._peers)
         if (
             rules.erases_chains(operation)

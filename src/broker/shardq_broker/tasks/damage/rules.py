@@ -3,7 +3,7 @@
 from shardq.v1.chain_service_pb2 import TaskRef
 from shardq.v1.task_pb2 import DEAD_REASON_DAMAGED, NewTask
 from shardq_broker.core.records import new_record, revoke_lease
-from shardq_broker.core.rows import CHILD, DEAD, DONE, HAS_SUCCESSOR, DamagedRow, Row
+from shardq_broker.core.rows import CHILD, DEAD, DONE, HAS_OUTPUT, HAS_SUCCESSOR, DamagedRow, Row
 from shardq_broker.core.runs import finish, new_run
 from shardq_broker.core.shard import Shard
 from shardq_cluster.format.identity import (
@@ -30,7 +30,7 @@ def set_aside(shard: Shard, before: Row, reason: str) -> None:
         may_be_step = row.flags & CHILD or row.lane > DONE
         details = Details(damaged=row.details or b"", traced=not may_be_step)
         # Without its details, it cannot tell its chain or its parent.
-        before.flags = row.flags = 0
+        before.flags = row.flags = row.flags & HAS_OUTPUT
     details.shown.last_error = error
     row.write_details(details)
     # A successor that may be the cause must not start.

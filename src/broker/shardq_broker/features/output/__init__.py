@@ -1,0 +1,1 @@
+"""What handlers emit: chunks of items in their task's slot, and the readers that wait for them."""
