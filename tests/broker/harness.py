@@ -16,6 +16,7 @@ from shardq_broker.loop.faults import Faults, TurnFailed
 from shardq_broker.loop.turn_loop import TurnLoop
 from shardq_broker.reports.queues import read_queues
 from shardq_broker.store import schema
+from shardq_broker.store.identities import page_after
 from shardq_broker.store.session import Database, fetch
 from shardq_broker.turn.caller import Caller
 from shardq_broker.turn.problems import Problems
@@ -62,6 +63,9 @@ class HarnessClock:
         self.problem = ""
 
     def start(self, postgres, last_recorded):
+        pass
+
+    def note(self, postgres):
         pass
 
     def is_check_due(self):
@@ -115,9 +119,15 @@ class Harness:
         )
         self.memory = self.leader.shard
         self.memory.cluster_level = LEVEL
+        self._fill_filter()
         self.caller = Caller(router=True)
         self.leader.watchers.callers.add(self.caller)
         self.hints = {}
+
+    def _fill_filter(self):
+        known = self.memory.identities
+        known.start_reading(self.memory.slots.served)
+        known.add_page(self.run(page_after(self.connection, b"", 1 << 40)), is_last=True)
 
     def close(self):
         self.sql(f"DROP SCHEMA {self.database.schema} CASCADE")

@@ -128,3 +128,14 @@ def test_a_small_correction_never_turns_time_back():
     before = machine.clock.now()
     machine.wall_error = -SECOND // 5
     assert machine.clock.now() == before
+
+
+@pytest.mark.parametrize(
+    ("wall", "postgres", "is_due"),
+    [(0, 0, False), (HOUR, 0, True), (0, HOUR, True), (HOUR, HOUR, True)],
+)
+def test_a_writes_time_spares_the_check_only_if_all_is_well(wall, postgres, is_due):
+    machine = Machine()
+    machine.seconds, machine.wall_error = 1, wall
+    machine.clock.note(machine.true_time + postgres)
+    assert machine.clock.is_check_due() == is_due

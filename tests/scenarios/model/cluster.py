@@ -158,6 +158,8 @@ class Cluster(ShardClient, OperationCalls):
         self._connection = harness.connection if harness else self.table
         faults = _Strict(Problems(self.clock.monotonic), self.clock.monotonic)
         shard, self._writer = Shard(_every_slot(), Random(0)), None
+        shard.identities.start_reading(shard.slots.served)
+        shard.identities.add_page([], is_last=True)
         if harness:
             shard, self._writer = harness.leader.shard, harness.leader._writer
         shard.now, shard.unverified_from, shard.cluster_level = START, 0, LEVEL

@@ -62,6 +62,9 @@ class Table:
             assert row.payload is not None and row.details is not None, identity
             self.rows[identity] = row
 
+    async def ping(self):
+        pass
+
     def _lane(self, queue, lane, tenant=b""):
         return [
             row

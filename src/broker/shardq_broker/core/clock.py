@@ -85,6 +85,13 @@ class Clock:
     def is_check_due(self) -> bool:
         return self.monotonic() - self._checked_at >= _CHECK_EVERY_SECONDS
 
+    def note(self, postgres: int) -> None:
+        """Postgres's time as a write gave it. If all is well, that spares a `check` its read."""
+        wall = self._wall()
+        follows_wall = abs(wall - self.now() + self.offset) <= _DRIFT
+        if follows_wall and abs(wall - postgres) <= _SKEW and not self.problem:
+            self._confirmed_at = self._checked_at = self.monotonic()
+
     def check(self, postgres: int, asked_at: float) -> int:
         """Compare with Postgres's clock. Returns the step that the shard's time takes, if any."""
         self._checked_at = self.monotonic()

@@ -11,7 +11,9 @@ from random import Random
 
 from shardq.limits import OLDEST_LEVEL
 from shardq_broker.core.hooks import Hooks, States
+from shardq_broker.core.identity_filter import IdentityFilter
 from shardq_broker.core.leases import Lease, Leases
+from shardq_broker.core.parked import ParkedRows
 from shardq_broker.core.queues import QueueState
 from shardq_broker.core.rows import (
     DONE,
@@ -82,6 +84,8 @@ class Shard:
         # The version of each deleted queue's settings, so that older ones cannot bring it back.
         self.deleted_queues: dict[str, int] = {}
         self.leases = Leases()
+        self.identities = IdentityFilter()
+        self.parked = ParkedRows()
         self.budget = Budget(window_bytes)
         self.last_serial = 0
         # Rises with every change to rows, leases or settings.
@@ -276,6 +280,14 @@ class Shard:
         for lease in self.leases.expired(self.now + GRACE, len(self.leases.by_identity)):
             self.renew_lease(lease, self.now + GRACE)
 
+    def note_commit(self) -> None:
+        """Follow what the turn has written."""
+        rows, stored = self.work.rows, self.work.stored
+        if stored:
+            self.identities.add([it for it, was in stored.items() if not was and rows[it]])
+            self.identities.remove([it for it, was in stored.items() if was and not rows[it]])
+            self.parked.follow(stored, rows)
+
     def trim_windows(self) -> None:
         while self.budget.used > self.budget.limit:
             for queue in self.queues.values():
@@ -286,6 +298,8 @@ class Shard:
         """Call when slots come or go: windows, alarms and sweeps must read from the start."""
         self.next_alarm = self.next_sweep_search = 0
         self.sweep_backlog.clear()
+        self.identities.keep_only(self.slots.served)
+        self.parked.by_identity.clear()
         for queue in self.queues.values():
             queue.forget_windows()
             queue.swept_to.clear()

@@ -184,10 +184,13 @@ class TurnLoop:
             if self._must_write(turn):
                 writing = True
                 self._written_at = self.clock.monotonic()
-                await self._writer.write(shard)
+                self.clock.note(await self._writer.write(shard))
                 if turn.in_transaction:
                     await fetch(self._connection, "COMMIT")
+                shard.note_commit()
                 watch.lap("write")
+            elif turn.must_ask:
+                await reads.ping(self._connection)
         except BaseException as error:
             if isinstance(error, Exception) and not is_outage(error):
                 decision.fail(error)

@@ -21,6 +21,7 @@ from shardq_broker.loop.turn_loop import TurnLoop
 from shardq_broker.reports.history.job import Historian
 from shardq_broker.store.listings import Readers
 from shardq_broker.tasks.damage.job import DamageReporter
+from shardq_broker.tasks.identities.job import IdentityReader
 from shardq_broker.turn.caller import Caller
 from shardq_broker.turn.turn import Command
 from shardq_cluster.errors import ApiError
@@ -48,6 +49,7 @@ class Term:
         jobs: list[Job] = [
             self._verifier,
             DamageReporter(self.leader),
+            IdentityReader(self.leader, self._readers),
             SettingsSync(self.leader, self._peers),
             Mover(self.leader, self._peers, self._readers),
             TenantReporter(self.leader, self._peers, borrower, self._tasks),

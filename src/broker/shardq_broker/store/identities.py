@@ -63,6 +63,14 @@ async def scan(
     return rows, Row(*found[-1][2:]).identity if is_cut else b""
 
 
+async def page_after(connection: Connection, after: bytes, limit: int) -> list[bytes]:
+    statement = """SELECT ARRAY(
+        SELECT identity FROM tasks WHERE identity > $1::bytea ORDER BY identity LIMIT $2::bigint
+    )"""
+    [(page,)] = await fetch(connection, statement, after, limit)
+    return list(page)
+
+
 async def among_few(
     connection: Connection,
     slots: bytearray,

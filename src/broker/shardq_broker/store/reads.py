@@ -150,3 +150,8 @@ async def journal_entries(connection: Connection) -> list[tuple[int, bytes]]:
 
 async def queue_settings(connection: Connection) -> list[tuple[str, bytes]]:
     return await fetch(connection, "SELECT name, settings FROM queues ORDER BY name")
+
+
+async def ping(connection: Connection) -> None:
+    """An answer shows that the session, and so its lock, is still there."""
+    await fetch(connection, "SELECT 1")

@@ -1,72 +1,104 @@
 """The write of a turn: one statement, and so one round trip and one commit."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import cache
-from operator import attrgetter
-from string import Template
-from typing import Any
+from itertools import chain, count
+from operator import attrgetter, eq
 
 from shardq_broker.core import journal
 from shardq_broker.core.rows import COLUMNS, Row
 from shardq_broker.core.shard import Shard
-from shardq_broker.store.arrays import Packed, blobs, blobs_or_nulls, integers, texts
-from shardq_broker.store.session import Connection, fetch
+from shardq_broker.store.arrays import blob_array, blobs_or_nulls, packers, texts
+from shardq_broker.store.prepared import first_value
+from shardq_broker.store.session import Connection
 from shardq_cluster.format.records import settings_name
 
+
+class _Columns:
+    """Rows as an array for each column. A column whose values are all equal is sent as one."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        kinds = {name: {**COLUMNS, "details": "bytea"}[name] for name in names}
+        self.names = ", ".join(kinds)
+        # In a select list, unnest streams its arrays side by side, and pads them with nulls.
+        self.arrays = ", ".join(f"unnest({{{it}}}::{kinds[it]}[]) AS {it}" for it in kinds)
+        self.values = ", ".join(f"coalesce(new.{it}, ({{{it}}}::{kinds[it]}[])[1])" for it in kinds)
+        self.parameters = list(kinds)
+        self._values_of = attrgetter(*kinds)
+        self._packers = list(map(packers, kinds.values()))
+
+    def pack(self, rows: list[Row]) -> list[bytes]:
+        columns, height = zip(*map(self._values_of, rows), strict=True), len(rows)
+        return [
+            one(values[0]) if values.count(values[0]) == height else many(values)
+            for (one, many), values in zip(self._packers, columns, strict=True)
+        ]
+
+
 # `identity` finds the row, and `queue` is a part of it.
-_UPDATED = {name: kind for name, kind in COLUMNS.items() if name not in ("identity", "queue")}
-_INSERTED = {**_UPDATED, "queue": "text", "details": "bytea"}
-_PACKERS: dict[str, Callable[[list[Any]], Packed]] = {"bytea": blobs, "text": texts}
+_CHANGING = [name for name in COLUMNS if name not in ("identity", "queue")]
+# All that the end of an attempt changes, unless it brings a result or an error.
+_ENDING = ["lane", "ready_at", "alarm_at", "attempts", "flags", "completed_by"]
+_unchanged_by_ending = attrgetter(
+    *(name for name in _CHANGING if name not in _ENDING), "payload", "details"
+)
+_INSERTED = _Columns([*_CHANGING, "queue", "details"])
+_UPDATED = _Columns(_CHANGING)
+_ENDED = _Columns(_ENDING)
 
+# A statement, and the names of its parameters in the order in which they are given.
+Part = tuple[str, tuple[str, ...]]
 
-def _values(prefix: str, columns: dict[str, str]) -> str:
-    """One array for each column. Called in a select list, unnest streams them side by side.
-
-    A column whose values are all equal is sent as one value, which unnest pads with nulls.
-    """
-    arrays = {name: f"${prefix}{name}::{kind}[]" for name, kind in columns.items()}
-    return ", ".join(f"coalesce(new.{name}, ({array})[1])" for name, array in arrays.items())
-
-
-def _arrays(prefix: str, columns: dict[str, str]) -> str:
-    return ", ".join(
-        f"unnest(${prefix}{name}::{kind}[]) AS {name}" for name, kind in columns.items()
-    )
-
-
-# The writer has read every identity that it names, so no insert can conflict.
-_INSERT = f"""
-    INSERT INTO tasks (identity, payload, {", ".join(_INSERTED)})
-    SELECT new.identity, new.payload, {_values("i_", _INSERTED)}
+# The writer knows of every identity that it names, so no insert can conflict.
+_INSERT: Part = (
+    f"""INSERT INTO tasks (identity, payload, {_INSERTED.names})
+    SELECT new.identity, new.payload, {_INSERTED.values}
     FROM (
-        SELECT unnest($i_identity::bytea[]) AS identity,
-            unnest($i_payload::bytea[]) AS payload, {_arrays("i_", _INSERTED)}
-    ) AS new"""
+        SELECT unnest({{identity}}::bytea[]) AS identity, unnest({{payload}}::bytea[]) AS payload,
+            {_INSERTED.arrays}
+    ) AS new""",
+    ("identity", "payload", *_INSERTED.parameters),
+)
 # With a plain `=`, a plan that was made while the table was tiny walks the whole primary key.
-_UPDATE = f"""
-    UPDATE tasks SET ({", ".join(_UPDATED)}) = ({_values("u_", _UPDATED)}),
+_UPDATE: Part = (
+    f"""UPDATE tasks SET ({_UPDATED.names}) = ({_UPDATED.values}),
         payload = coalesce(new.payload, tasks.payload),
         details = coalesce(new.details, tasks.details)
     FROM (
-        SELECT unnest($u_identity::bytea[]) AS identity,
-            unnest($u_payload::bytea[]) AS payload,
-            unnest($u_details::bytea[]) AS details, {_arrays("u_", _UPDATED)}
+        SELECT unnest({{identity}}::bytea[]) AS identity, unnest({{payload}}::bytea[]) AS payload,
+            unnest({{details}}::bytea[]) AS details, {_UPDATED.arrays}
     ) AS new
-    WHERE tasks.identity = ANY(ARRAY[new.identity])"""
-_DELETE = "DELETE FROM tasks WHERE identity = ANY($deleted::bytea[])"
-_CONFIGURE = """
-    INSERT INTO queues (name, settings)
-    SELECT unnest($names::text[]), unnest($settings::bytea[])
-    ON CONFLICT (name) DO UPDATE SET settings = excluded.settings"""
-_FORGET = "DELETE FROM queues WHERE name = ANY($void::text[])"
-_COMPACT = "DELETE FROM journal WHERE number >= $first::bigint AND number < $number::bigint"
-_APPEND = "INSERT INTO journal (number, entry) VALUES ($number::bigint, $entry::bytea)"
+    WHERE tasks.identity = ANY(ARRAY[new.identity])""",
+    ("identity", "payload", "details", *_UPDATED.parameters),
+)
+_END: Part = (
+    f"""UPDATE tasks SET ({_ENDED.names}) = ({_ENDED.values})
+    FROM (SELECT unnest({{identity}}::bytea[]) AS identity, {_ENDED.arrays}) AS new
+    WHERE tasks.identity = ANY(ARRAY[new.identity])""",
+    ("identity", *_ENDED.parameters),
+)
+_DELETE: Part = "DELETE FROM tasks WHERE identity = ANY({identity}::bytea[])", ("identity",)
+_CONFIGURE: Part = (
+    """INSERT INTO queues (name, settings)
+    SELECT unnest({names}::text[]), unnest({settings}::bytea[])
+    ON CONFLICT (name) DO UPDATE SET settings = excluded.settings""",
+    ("names", "settings"),
+)
+_FORGET: Part = "DELETE FROM queues WHERE name = ANY({names}::text[])", ("names",)
+_COMPACT: Part = (
+    "DELETE FROM journal WHERE number >= {first}::bigint AND number < {next}::bigint",
+    ("first", "next"),
+)
+_APPEND: Part = (
+    """INSERT INTO journal (number, entry) VALUES ({number}::bigint, {entry}::bytea)
+    RETURNING clock_timestamp()""",
+    ("number", "entry"),
+)
 
 _COMPACT_AFTER_BYTES = 1 << 20
 _ENTRY_OVERHEAD = 500
-
-# The statements of one write, each with its parameters.
-Parts = dict[str, dict[str, Any]]
+# Postgres counts its microseconds from 2000.
+_POSTGRES_EPOCH = 946_684_800_000_000
 
 
 class Writer:
@@ -77,34 +109,36 @@ class Writer:
         self._snapshot_bytes = 0
         self._bytes_since = sum(len(entry) + _ENTRY_OVERHEAD for _, entry in entries)
 
-    async def write(self, shard: Shard) -> None:
-        parts = _row_changes(shard)
-        settings = [queue.settings for queue in shard.work.settings_dirty]
-        if settings := [*settings, *shard.work.overrides.values()]:
-            parts[_CONFIGURE] = {
-                "names": texts(list(map(settings_name, settings))),
-                "settings": blobs([each.SerializeToString() for each in settings]),
-            }
-        if void := shard.work.void_overrides - shard.work.overrides.keys():
-            parts[_FORGET] = {"void": texts(list(void))}
+    async def write(self, shard: Shard) -> int:
+        """Returns Postgres's time."""
+        work, parts = shard.work, _row_changes(shard)
+        if work.settings_dirty or work.overrides:
+            settings = [*(each.settings for each in work.settings_dirty), *work.overrides.values()]
+            parts[_CONFIGURE] = [
+                texts(list(map(settings_name, settings))),
+                blob_array([each.SerializeToString() for each in settings]),
+            ]
+        if work.void_overrides and (void := work.void_overrides - work.overrides.keys()):
+            parts[_FORGET] = [texts(list(void))]
         self._last += 1
+        number = self._last.to_bytes(8)
         # Waiting for several times the snapshot's size keeps its cost a fraction of the turns'.
         is_long = self._bytes_since > _COMPACT_AFTER_BYTES + 4 * self._snapshot_bytes
-        if is_long or shard.work.wants_snapshot:
+        if is_long or work.wants_snapshot:
             entry = journal.snapshot(shard)
-            parts[_COMPACT] = {"first": self._first}
+            parts[_COMPACT] = [self._first.to_bytes(8), number]
             self._first, self._snapshot_bytes, self._bytes_since = self._last, len(entry), 0
         else:
             entry = journal.changes(shard)
             self._bytes_since += len(entry) + _ENTRY_OVERHEAD
-        parts[_APPEND] = {"number": self._last, "entry": entry}
-        values = {name: value for part in parts.values() for name, value in part.items()}
-        statement, names = _as_one_statement(tuple(parts))
-        await fetch(self._connection, statement, *map(values.__getitem__, names))
+        parts[_APPEND] = [number, entry]
+        statement, values = _as_one_statement(tuple(parts)), list(chain(*parts.values()))
+        now = await first_value(self._connection, statement, values)
+        return int.from_bytes(now, signed=True) + _POSTGRES_EPOCH
 
 
-def _row_changes(shard: Shard) -> Parts:
-    inserted, updated, deleted = [], [], []
+def _row_changes(shard: Shard) -> dict[Part, list[bytes]]:
+    inserted, former, updated, deleted = [], [], [], []
     rows = shard.work.rows
     for identity, stored in shard.work.stored.items():
         row = rows[identity]
@@ -114,48 +148,41 @@ def _row_changes(shard: Shard) -> Parts:
         elif stored is None:
             inserted.append(row)
         else:
-            updated.append((stored, row))
-    parts: Parts = {}
+            former.append(stored)
+            updated.append(row)
+    parts: dict[Part, list[bytes]] = {}
     if inserted:
-        parts[_INSERT] = {
-            "i_identity": blobs([row.identity for row in inserted]),
-            "i_payload": blobs(list(map(attrgetter("payload"), inserted))),
-            **_pack("i_", inserted, _INSERTED),
-        }
+        payloads = blob_array(list(map(attrgetter("payload"), inserted)))
+        parts[_INSERT] = [_identities(inserted), payloads, *_INSERTED.pack(inserted)]
     if updated:
-        # A null leaves the stored body as it is.
-        payloads = [None if new.payload is old.payload else new.payload for old, new in updated]
-        details = [None if new.details is old.details else new.details for old, new in updated]
-        parts[_UPDATE] = {
-            "u_identity": blobs([row.identity for _, row in updated]),
-            "u_payload": blobs_or_nulls(payloads),
-            "u_details": blobs_or_nulls(details),
-            **_pack("u_", [row for _, row in updated], _UPDATED),
-        }
+        part, values = _update(former, updated)
+        parts[part] = values
     if deleted:
-        parts[_DELETE] = {"deleted": blobs(deleted)}
+        parts[_DELETE] = [blob_array(deleted)]
     return parts
 
 
-def _pack(prefix: str, rows: list[Row], columns: dict[str, str]) -> dict[str, Packed]:
-    packed = {}
-    for name, kind in columns.items():
-        values = list(map(attrgetter(name), rows))
-        if values.count(values[0]) == len(values):
-            del values[1:]
-        pack = _PACKERS.get(kind)
-        packed[prefix + name] = pack(values) if pack else integers(values, kind)
-    return packed
+def _update(former: list[Row], rows: list[Row]) -> tuple[Part, list[bytes]]:
+    if all(map(eq, map(_unchanged_by_ending, former), map(_unchanged_by_ending, rows))):
+        return _END, [_identities(rows), *_ENDED.pack(rows)]
+    pairs = list(zip(former, rows, strict=True))
+    # A null leaves the stored body as it is.
+    payloads = [None if new.payload is old.payload else new.payload for old, new in pairs]
+    details = [None if new.details is old.details else new.details for old, new in pairs]
+    bodies = blobs_or_nulls(payloads), blobs_or_nulls(details)
+    return _UPDATE, [_identities(rows), *bodies, *_UPDATED.pack(rows)]
+
+
+def _identities(rows: list[Row]) -> bytes:
+    return blob_array([row.identity for row in rows])
 
 
 @cache
-def _as_one_statement(parts: tuple[str, ...]) -> tuple[str, list[str]]:
-    """The statement with $1, $2 and so on for its parameters, and their names in that order.
-
-    psycopg's own named parameters would be parsed again in every turn, at this length.
-    """
-    *first, last = parts
+def _as_one_statement(parts: tuple[Part, ...]) -> str:
+    """With $1, $2 and so on for the parameters of each part in turn."""
+    numbers = count(1)
+    *first, last = [
+        text.format_map({name: f"${next(numbers)}" for name in names}) for text, names in parts
+    ]
     steps = ", ".join(f"step{number} AS ({part})" for number, part in enumerate(first))
-    template = Template(f"WITH {steps} {last}" if first else last)
-    names = template.get_identifiers()
-    return template.substitute({name: f"${at}" for at, name in enumerate(names, 1)}), names
+    return f"WITH {steps} {last}" if first else last

@@ -38,22 +38,31 @@ class Turn:
         self.in_transaction = False
         # An answer rests on memory alone, so a commit must first prove that we still lead.
         self.must_commit = False
+        # Memory has stood in for a read, so some statement must prove that.
+        self.must_ask = False
         self._filled: list[Row] = []
 
     async def load(self, identities: Iterable[bytes]) -> None:
         """Put these identities into the working set."""
-        rows, leases = self.shard.work.rows, self.shard.leases.by_identity
-        unread = []
+        shard, unread = self.shard, []
+        rows, leases, parked = shard.work.rows, shard.leases.by_identity, shard.parked.by_identity
         for identity in identities:
             if identity in rows:
                 continue
             if identity in leases:
                 rows[identity] = leases[identity].row
                 self.must_commit = True
+            elif identity in parked:
+                rows[identity] = parked[identity]
+                self.must_ask = True
             else:
                 rows[identity] = None
                 unread.append(identity)
-        if unread:
+        if not unread:
+            return
+        self.must_ask = True
+        if unread := shard.identities.maybe_stored(unread):
+            self.must_ask = False
             for row in await reads.rows_named(self.connection, unread):
                 rows[row.identity] = row
 
@@ -101,11 +110,8 @@ class Turn:
             await fetch(self.connection, "BEGIN")
 
     def drop_bodies(self) -> None:
-        """Once they are written, large bodies and delivered payloads leave memory."""
-        work = self.shard.work
-        for lease in work.leases:
-            lease.row.payload = None
-        for row in (*self._filled, *work.rows.values()):
+        """Once they are written, large bodies leave memory."""
+        for row in (*self._filled, *self.shard.work.rows.values()):
             if row and row.size > INLINE_BYTES:
                 row.payload = None
                 if row.details:

@@ -1,0 +1,1 @@
+"""Knowing which keys are new without a read."""
