@@ -10,7 +10,7 @@ from h2.settings import SettingCodes
 
 from shardq._transport.calls import CANCELLED, Call, Code
 from shardq._transport.http2 import Http2, ProtocolError
-from shardq.limits import MAX_RESPONSE_BYTES
+from shardq.limits import LARGEST_RESPONSE_BYTES
 from shardq.protocol.grpc_calls import MESSAGE_PREFIX
 
 BEGIN = [(":status", "200"), ("content-type", "application/grpc")]
@@ -151,7 +151,7 @@ def test_a_response_over_the_limit_is_refused_at_its_first_bytes():
     pair = Pair()
     call = pair.start()
     pair.server.send_headers(call.stream_id, BEGIN)
-    pair.server.send_data(call.stream_id, MESSAGE_PREFIX.pack(0, MAX_RESPONSE_BYTES + 1))
+    pair.server.send_data(call.stream_id, MESSAGE_PREFIX.pack(0, LARGEST_RESPONSE_BYTES + 1))
     pair.exchange()
     assert call.status.code == Code.RESOURCE_EXHAUSTED and pair.reset == {call.stream_id}
 

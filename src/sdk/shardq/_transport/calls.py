@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from shardq.limits import MAX_RESPONSE_BYTES
+from shardq.limits import LARGEST_RESPONSE_BYTES, MAX_RESPONSE_BYTES
 from shardq.protocol.grpc_calls import MESSAGE_PREFIX, REUSE_HEADER
 from shardq.protocol.status_details import DETAILS_TRAILER, Cause, read_details
 
@@ -110,6 +110,8 @@ class Call:
         self.stream_id = 0
         self.window = 0
         self.consumed = 0
+        # What was granted ahead for the next response, because that is larger than a window.
+        self.advanced = 0
         if request is not None:
             self.add_request(request)
 
@@ -129,8 +131,10 @@ class Call:
             compressed, length = MESSAGE_PREFIX.unpack_from(partial)
             if compressed:
                 return Status(Code.INTERNAL, "a response is compressed, which we did not ask for")
-            if length > MAX_RESPONSE_BYTES:
-                details = f"a response is {length} bytes, over the limit of {MAX_RESPONSE_BYTES}"
+            if length > LARGEST_RESPONSE_BYTES:
+                details = (
+                    f"a response is {length} bytes, over the limit of {LARGEST_RESPONSE_BYTES}"
+                )
                 return Status(Code.RESOURCE_EXHAUSTED, details)
             end = MESSAGE_PREFIX.size + length
             if len(partial) < end:
@@ -140,6 +144,13 @@ class Call:
             if self.stays_open:
                 self.wake()
         return None
+
+    def large_arrival(self) -> int:
+        """The length of the next response, if it is still arriving and is a large one. Else 0."""
+        if self.responses or len(self._partial) < MESSAGE_PREFIX.size:
+            return 0
+        length: int = MESSAGE_PREFIX.unpack_from(self._partial)[1]
+        return length if length > MAX_RESPONSE_BYTES else 0
 
     def end(self, status: Status) -> None:
         if self.status is None:

@@ -10,6 +10,7 @@ from shardq._transport.connection import Connection
 from shardq._transport.methods import renumber
 from shardq._transport.runtimes import Latch
 from shardq._transport.splitting import in_parts
+from shardq.limits import MAX_PAYLOAD_BYTES
 from shardq.v1.task_pb2 import NewTask
 from shardq.v1.task_service_pb2 import (
     ENQUEUE_OUTCOME_REJECTED,
@@ -23,6 +24,8 @@ BATCH_BYTES = 4 << 20
 BATCHES_IN_FLIGHT = 2
 # A request that waits for a shard that is down holds up the next for no longer than this.
 STRAGGLER_SECONDS = 0.05
+# For a large task, behind earlier ones, if its call has no time-out to speak of.
+_MOST_WAIT_SECONDS = 600
 
 
 class _Batch:
@@ -43,14 +46,35 @@ class Gatherer:
         self._lock = threading.Lock()
         self._open: _Batch | None = None
         self._recent: deque[Latch] = deque(maxlen=BATCHES_IN_FLIGHT)
+        self._recent_large: deque[Latch] = deque(maxlen=BATCHES_IN_FLIGHT)
 
     async def enqueue(self, task: NewTask, seconds: float) -> EnqueueResult:
         """The task must have a key, as it may be sent more than once."""
-        deadline = time.monotonic() + seconds
-        result = await self._try_with_others(task, seconds)
+        deadline, size = time.monotonic() + seconds, task.ByteSize()
+        if size > MAX_PAYLOAD_BYTES:
+            return await self._send_large(task, deadline)
+        result = await self._try_with_others(task, size, seconds)
         if result and result.outcome != ENQUEUE_OUTCOME_REJECTED:
             return result
         # Alone it gets a status of its own, and its retries hold up nobody else.
+        return await self._send_alone(task, deadline)
+
+    async def _send_large(self, task: NewTask, deadline: float) -> EnqueueResult:
+        """No small task waits for it. Only a few go at once, since more would fill the router."""
+        answered = self._runtime.latch()
+        with self._lock:
+            is_busy = len(self._recent_large) == BATCHES_IN_FLIGHT
+            ahead = self._recent_large[0] if is_busy else None
+            self._recent_large.append(answered)
+        try:
+            if ahead:
+                patience = min((deadline - time.monotonic()) / 2, _MOST_WAIT_SECONDS)
+                await self._runtime.wait(ahead, patience)
+            return await self._send_alone(task, deadline)
+        finally:
+            answered.set()
+
+    async def _send_alone(self, task: NewTask, deadline: float) -> EnqueueResult:
         request = EnqueueRequest(tasks=[task])
         try:
             response: EnqueueResponse = await self.connection.call(
@@ -61,7 +85,9 @@ class Gatherer:
             raise
         return response.results[0]
 
-    async def _try_with_others(self, task: NewTask, seconds: float) -> EnqueueResult | None:
+    async def _try_with_others(
+        self, task: NewTask, size: int, seconds: float
+    ) -> EnqueueResult | None:
         """None if the request failed as a whole, which may be another task's fault."""
         with self._lock:
             batch = self._open
@@ -69,7 +95,7 @@ class Gatherer:
                 batch = self._open = _Batch(self._runtime.latch())
             index = len(batch.tasks)
             batch.tasks.append(task)
-            batch.size += task.ByteSize()
+            batch.size += size
             if seconds < batch.seconds:
                 batch.seconds = seconds
         if index == 0:

@@ -153,7 +153,9 @@ class Http2:
 
     def take_response(self, call: Call) -> bytes:
         response = call.responses.popleft()
-        self._grant(call, MESSAGE_PREFIX.size + len(response))
+        self._grant(call, MESSAGE_PREFIX.size + len(response) - call.advanced)
+        call.advanced = 0
+        self._grant_ahead(call)
         return response
 
     def cancel(self, call: Call, status: Status) -> None:
@@ -221,6 +223,8 @@ class Http2:
             self.cancel(call, Status(Code.INTERNAL, "the response ended with no gRPC status"))
         elif call.shares_stream and call.responses:
             self._leave_open(call)
+        elif not call.responses:
+            self._grant_ahead(call)
 
     def _leave_open(self, call: Call) -> None:
         if call.status or call.unsent or len(self._idle) == _MOST_IDLE_STREAMS:
@@ -305,6 +309,12 @@ class Http2:
         if call.consumed > _STREAM_WINDOW // 4 and call.stream_id in self._calls:
             self._write(_WINDOW_UPDATE, 0, call.stream_id, _WORD.pack(call.consumed))
             call.consumed = 0
+
+    def _grant_ahead(self, call: Call) -> None:
+        """A window grows as responses are read, and a large one could never arrive to be read."""
+        if not call.advanced and (length := call.large_arrival()):
+            call.advanced = length
+            self._grant(call, length)
 
     def _end(self, call: Call, status: Status) -> None:
         self._calls.pop(call.stream_id, None)
