@@ -150,6 +150,26 @@ class Status(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class MaxPayloadsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SHARD_FIELD_NUMBER: _builtins.int
     CLUSTER_ID_FIELD_NUMBER: _builtins.int
     TERM_FIELD_NUMBER: _builtins.int
@@ -167,6 +187,7 @@ class Status(_message.Message):
     STORAGE_ID_FIELD_NUMBER: _builtins.int
     PROBLEM_KINDS_FIELD_NUMBER: _builtins.int
     CANDIDACY_FIELD_NUMBER: _builtins.int
+    MAX_PAYLOADS_FIELD_NUMBER: _builtins.int
     shard: _builtins.str
     cluster_id: _builtins.str
     term: _builtins.int
@@ -203,6 +224,10 @@ class Status(_message.Message):
     def candidacy(self) -> Global___Candidacy:
         """Set while the node holds its shard's lock. Every caller answers it with a Testimony."""
 
+    @_builtins.property
+    def max_payloads(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Of the queues whose max_payload is not the default. Routers enforce it."""
+
     def __init__(
         self,
         *,
@@ -223,10 +248,11 @@ class Status(_message.Message):
         storage_id: _builtins.int = ...,
         problem_kinds: _abc.Iterable[_builtins.str] | None = ...,
         candidacy: Global___Candidacy | None = ...,
+        max_payloads: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["candidacy", b"candidacy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arriving_slots", b"arriving_slots", "candidacy", b"candidacy", "cluster_id", b"cluster_id", "cluster_level", b"cluster_level", "epochs", b"epochs", "leaving_slots", b"leaving_slots", "level", b"level", "owners", b"owners", "peers", b"peers", "placement_digest", b"placement_digest", "problem_kinds", b"problem_kinds", "problems", b"problems", "serial_bound", b"serial_bound", "settings_digest", b"settings_digest", "shard", b"shard", "storage_id", b"storage_id", "term", b"term"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arriving_slots", b"arriving_slots", "candidacy", b"candidacy", "cluster_id", b"cluster_id", "cluster_level", b"cluster_level", "epochs", b"epochs", "leaving_slots", b"leaving_slots", "level", b"level", "max_payloads", b"max_payloads", "owners", b"owners", "peers", b"peers", "placement_digest", b"placement_digest", "problem_kinds", b"problem_kinds", "problems", b"problems", "serial_bound", b"serial_bound", "settings_digest", b"settings_digest", "shard", b"shard", "storage_id", b"storage_id", "term", b"term"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -777,6 +803,7 @@ class Reply(_message.Message):
     HISTORY_FIELD_NUMBER: _builtins.int
     REVIVALS_FIELD_NUMBER: _builtins.int
     REFUSALS_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
     ERASURES_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     again: _builtins.bool
@@ -794,6 +821,8 @@ class Reply(_message.Message):
     count: _builtins.int
     record: _builtins.bytes
     """A serialized schedule, operation or chain."""
+    waiting: _builtins.bool
+    """For a large `call`: its task is stored. Another reply with this id follows when that ends."""
     @_builtins.property
     def task(self) -> _task_pb2.Task: ...
     @_builtins.property
@@ -862,11 +891,12 @@ class Reply(_message.Message):
         history: Global___HistoryRows | None = ...,
         revivals: _abc.Iterable[Global___Revival] | None = ...,
         refusals: _abc.Iterable[Global___Reply] | None = ...,
+        waiting: _builtins.bool = ...,
         erasures: _abc.Iterable[_admin_service_pb2.Erasure] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "grant", b"grant", "history", b"history", "page", b"page", "sample", b"sample", "task", b"task", "tenants", b"tenants"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "clock", b"clock", "count", b"count", "erasures", b"erasures", "error", b"error", "error_code", b"error_code", "error_field", b"error_field", "error_reason", b"error_reason", "grant", b"grant", "history", b"history", "id", b"id", "in_doubt", b"in_doubt", "loans", b"loans", "outcomes", b"outcomes", "page", b"page", "queue_names", b"queue_names", "queues", b"queues", "recalls", b"recalls", "record", b"record", "refusals", b"refusals", "revivals", b"revivals", "sample", b"sample", "settings", b"settings", "task", b"task", "tenants", b"tenants", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "clock", b"clock", "count", b"count", "erasures", b"erasures", "error", b"error", "error_code", b"error_code", "error_field", b"error_field", "error_reason", b"error_reason", "grant", b"grant", "history", b"history", "id", b"id", "in_doubt", b"in_doubt", "loans", b"loans", "outcomes", b"outcomes", "page", b"page", "queue_names", b"queue_names", "queues", b"queues", "recalls", b"recalls", "record", b"record", "refusals", b"refusals", "revivals", b"revivals", "sample", b"sample", "settings", b"settings", "task", b"task", "tenants", b"tenants", "waiting", b"waiting", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1545,7 +1575,10 @@ class Publish(_message.Message):
     TOPIC_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
     ALLOWED_QUEUES_FIELD_NUMBER: _builtins.int
+    ALLOW_PARTIAL_FIELD_NUMBER: _builtins.int
     topic: _builtins.str
+    allow_partial: _builtins.bool
+    """A task whose copies are too large gets an outcome, in place of failing the request."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.NewTask]: ...
     @_builtins.property
@@ -1558,10 +1591,11 @@ class Publish(_message.Message):
         topic: _builtins.str = ...,
         tasks: _abc.Iterable[_task_pb2.NewTask] | None = ...,
         allowed_queues: _abc.Iterable[_builtins.str] | None = ...,
+        allow_partial: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_queues", b"allowed_queues", "tasks", b"tasks", "topic", b"topic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_partial", b"allow_partial", "allowed_queues", b"allowed_queues", "tasks", b"tasks", "topic", b"topic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
