@@ -10,12 +10,14 @@ from benchmarks.deliverable import deliverable
 from benchmarks.history import history
 from benchmarks.protections import protections
 from benchmarks.race import race
+from benchmarks.round_trips import round_trips
 from benchmarks.sdk_cost import sdk_cost
 from benchmarks.serve import serve
 from benchmarks.stage import Stage
 
 SCENARIOS = [
     race,
+    round_trips,
     protections,
     sdk_cost,
     celery,
