@@ -20,6 +20,7 @@ _HELP = {
     "lease": "The lease when the worker names none. Default 30s.",
     "retention": "How long done and cancelled tasks stay and deduplicate. Default 1h.",
     "dead_retention": "How long dead tasks stay. Default: until someone acts.",
+    "on_dead": "A queue that gets a task, a notice, for each death here. Default: off.",
     "paused": "Accept tasks but deliver none.",
     "hold_group_on_dead": "Whether every dead task blocks its group, or none. "
     "Default: one whose death nobody chose.",

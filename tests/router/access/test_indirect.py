@@ -150,3 +150,13 @@ def test_a_page_token_does_not_lead_out_of_the_filters_queue(secured, ours, thei
         page = secured.caller("admin").call("ListTasks", filter={"queue": ours}, page_token=token)
         assert token
         assert not page.tasks
+
+
+def test_naming_a_queue_for_notices_needs_the_right_to_produce_to_it(secured, ours, theirs):
+    for mask in (None, {"paths": ["*"]}):
+        with denied("produce", theirs):
+            queue = {"name": ours, "on_dead": theirs}
+            secured.caller("admin").call("UpdateQueue", queue=queue, update_mask=mask)
+    with denied("administer"):
+        secured.caller("worker").configure(ours, on_dead=ours, idle_expiry={"seconds": 60})
+    assert secured.caller("admin").configure(ours, on_dead=f"{ours}.alerts").on_dead

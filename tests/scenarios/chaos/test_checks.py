@@ -22,6 +22,7 @@ from tests.scenarios.chaos.features.chains import STEPS
 from tests.scenarios.chaos.features.follow_ups import CHILDREN, PARENTS
 from tests.scenarios.chaos.features.held_groups import HELD, NEXT
 from tests.scenarios.chaos.features.limits import LIMITED, MAX_LEASED
+from tests.scenarios.chaos.features.notices import DYING, NOTICES
 from tests.scenarios.chaos.features.rates import PACED, RATE
 from tests.scenarios.chaos.features.schedules import TICKS
 from tests.scenarios.chaos.features.tenants import SHARED, TENANT_MAX_LEASED, TENANT_RATE
@@ -134,11 +135,22 @@ def follow_up(tenant):
     ]
 
 
+DEATH = stored("DEAD", queue=DYING, id="7")
+
+
+def notice(key):
+    return stored("PENDING", queue=NOTICES, key=key, payload='{"key": "k", "id": "7"}')
+
+
 def cancel_in_group(at):
     return event("cancel", at, queue=HELD, group="g", key="doomed")
 
 
 GOOD = {
+    "a death with its notice": [
+        *(delivery(queue=DYING, id="7"), settle(action="fail", permanent=True)),
+        *(DEATH, notice("n1")),
+    ],
     "a step whose spawn a restore undid": [*SPAWNED, restore(0.5, 4, "w"), *runs_of_step(2, 6)],
     "one id for two payloads on the release": [*TWO_PAYLOADS, event("upgraded", 4)],
     "one id for two payloads after a restore": [UPGRADED, *TWO_PAYLOADS, restore(1, 5)],
@@ -196,6 +208,9 @@ BAD = {
     "Final: a step twice for one restore": [*SPAWNED, restore(0.5, 4, "w"), *runs_of_step(2, 6, 9)],
     "Unique ids: one for two payloads": [UPGRADED, *TWO_PAYLOADS],
     "Follow-ups: without the tenant": [UPGRADED, *follow_up("")],
+    "Notices: missing": [DEATH],
+    "Notices: two": [DEATH, notice("n1"), notice("n2")],
+    "Notices: without a death": [notice("n1")],
     "Held groups: not held": [PASSING],
     "Held groups: before the cancel": [PASSING, cancel_in_group(3)],
     "Durable: lost": [enqueue()],

@@ -22,7 +22,11 @@ _REFUSALS = {
 
 
 def payload_of(message):
-    return json.loads(message.payload)
+    """The broker writes a notice's, so that is given in the form of the others."""
+    payload = json.loads(message.payload)
+    if "reason" in payload:
+        return {"cell": payload["queue"].partition(".")[0], "role": "task", "mark": ""}
+    return payload
 
 
 def _attempt(call):

@@ -68,6 +68,16 @@ def _followed_up(cell):
     _at_once("origin")(cell)
 
 
+def _notice(cell):
+    origin, subject = cell.queue("origin"), cell.queue("task")
+    cell.api.configure(origin, on_dead=subject, dead_retention=timedelta(0))
+    cell.api.configure(subject, on_dead=subject)
+    _at_once("origin")(cell)
+    cell.api.settle(cell.api.pull_one(origin), "fail", permanent=True)
+    [notice] = cell.api.list_tasks(queue=subject)
+    cell.api.reschedule(subject, notice.key, delay=cell.delay)
+
+
 def _scheduled(cell):
     task = _new_task(cell, "task", key="", expire_time=None, delay=cell.delay)
     cell.client.put_schedule(cell.name, task, every=timedelta(days=365))
@@ -99,6 +109,7 @@ KINDS = {
     "plain": Kind(_plain),
     "follow-up": Kind(_followed_up, others=("origin",)),
     "scheduled": Kind(_scheduled),
+    "notice": Kind(_notice, others=("origin",)),
     "grouped": Kind(_in_a_group, states=STATES),
     "tenant's": Kind(_beside_another_tenant, tenant="acme"),
     "with successor": Kind(_at_once("task"), has_successor=True),

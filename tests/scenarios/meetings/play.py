@@ -5,6 +5,7 @@ So the order of the runs does not depend on the machine's speed.
 """
 
 import asyncio
+import json
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -121,6 +122,7 @@ class Player:
         cell, role = self._cells[payload["cell"]], payload["role"]
         cell.note_run(message)
         handler = self._workflow if role in ("flow", "outer") else self._handler
+        message.payload = json.dumps(payload).encode()
         task = shardq.Task(message, handler.decoder)
         [outcome] = self._loop.run(handler.perform([task], False))
         if is_unexpected_error(outcome):

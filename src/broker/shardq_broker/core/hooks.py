@@ -65,5 +65,8 @@ class Hooks:
         """For any row: whether the feature has dealt with its alarm."""
         return False
 
+    def died(self, shard: "Shard", row: Row) -> None:
+        """For any row, once for each death, whether or not it is retained."""
+
     def committed(self, shard: "Shard") -> None:
         """After every turn."""

@@ -50,6 +50,8 @@ class Policy:
     # Each pattern's literal parts, between its stars.
     topics: tuple[tuple[str, ...], ...]
     idle_expiry: int
+    # The queue for notices of deaths, or empty.
+    on_dead: str
     # The stored settings could not be used, so these stand in for them.
     unreadable: bool = False
 
@@ -81,6 +83,7 @@ class Policy:
             max_payload=queue.max_payload,
             breaker=breaker_policy if queue.HasField("breaker") else None,
             idle_expiry=micros(queue.idle_expiry),
+            on_dead=queue.on_dead,
             topics=tuple(tuple(pattern.split("*")) for pattern in queue.topics),
         )
 

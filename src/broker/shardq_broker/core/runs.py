@@ -195,6 +195,9 @@ def finish(
     row.lane, row.ready_at, row.alarm_at = lane, shard.now, 0
     for hooks in shard.hooks_for(before):
         hooks.finished(shard, before, row)
+    # Damage can set aside a row that was dead already.
+    for hooks in shard.hooks if lane == DEAD != before.lane else ():
+        hooks.died(shard, row)
     if is_followed:
         # Await follows the identity into its successor.
         follow_with_successor(shard, before, row.completed_by)

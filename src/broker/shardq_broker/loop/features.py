@@ -2,8 +2,9 @@
 
 from shardq_broker.features.chains.hooks import Chains
 from shardq_broker.features.limits.hooks import LimitedQueues
+from shardq_broker.features.notices.hooks import Notices
 from shardq_broker.features.tenants.hooks import LimitedTenants
 from shardq_broker.features.workflows.hooks import Workflows
 from shardq_broker.turn.turn import Feature
 
-FEATURES: tuple[type[Feature], ...] = (Workflows, Chains, LimitedQueues, LimitedTenants)
+FEATURES: tuple[type[Feature], ...] = (Workflows, Chains, LimitedQueues, LimitedTenants, Notices)

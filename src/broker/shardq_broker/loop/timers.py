@@ -21,7 +21,12 @@ class TurnTimer(NamedTuple):
     fire: Callable[[Turn], Awaitable[None]]
 
 
+def _next_alarm(shard: Shard) -> int:
+    """What an expiry sets off depends on settings, which may have changed during an outage."""
+    return max(shard.next_alarm >> ID_BITS, shard.settings_unverified_until)
+
+
 # Sweeps and alarms read ranges, so they come before anything that could add to those.
 SWEEP = TurnTimer("the sweep", lambda shard: shard.next_sweep, sweep)
-ALARMS = TurnTimer("expiry and time-outs", lambda shard: shard.next_alarm >> ID_BITS, fire_alarms)
+ALARMS = TurnTimer("expiry and time-outs", _next_alarm, fire_alarms)
 LAPSES = TurnTimer("the lapsing of leases", lambda shard: shard.leases.next_expiry(), lapse_leases)

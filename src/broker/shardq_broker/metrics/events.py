@@ -28,6 +28,7 @@ ATTEMPTS = Histogram(
     bounds=(1, 2, 3, 5, 10, 25, 100),
 )
 MOVED_SLOTS = Counter("shardq.slots.moved", "{slot}", "Slots given to other shards.")
+NOTICES = Counter("shardq.notices.made", "{task}", "Notices of deaths, for queues with on_dead.")
 
 
 def record_grant(rows: Sequence[Row], now: int) -> None:

@@ -68,7 +68,8 @@ class BrokerMetrics:
             if polled:
                 samples += [*self._queues.depths(polled.queues), *_of_postgres(polled.postgres)]
         samples += self._queues.rates()
-        for kept in TERMS, events.MOVED_SLOTS, events.TURN_PHASES, events.LATENESS, events.ATTEMPTS:
+        counters = TERMS, events.MOVED_SLOTS, events.NOTICES
+        for kept in *counters, events.TURN_PHASES, events.LATENESS, events.ATTEMPTS:
             samples += kept.samples()
         return [*samples, *samples_of_any_node(self._topology)]
 

@@ -38,6 +38,7 @@ class QueueChanges(TypedDict, total=False):
     topics: Sequence[str] | None
     per_tenant: TenantLimits | None
     idle_expiry: Span | None
+    on_dead: str | None
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class QueueSettings:
     topics: list[str]
     per_tenant: TenantLimits | None = field(default=None, kw_only=True)
     idle_expiry: timedelta | None = field(default=None, kw_only=True)
+    on_dead: str | None = field(default=None, kw_only=True)
     max_payload: int = field(default=MAX_PAYLOAD_BYTES, kw_only=True)
 
 

@@ -29,6 +29,7 @@ _KINDS: dict[str, tuple[Callable[[Any], str], Callable[[str, str], object]]] = {
     "number": (lambda value: str(value).removesuffix(".0"), inputs.number),
     "switch": (lambda value: "yes" if value else "no", lambda text, _: text == "yes"),
     "override": (lambda value: "yes" if value else "no", lambda text, _: _ANSWERS.get(text)),
+    "name": (str, lambda text, _: text),
     "list": (", ".join, lambda text, _: text.replace(",", " ").split()),
 }
 _INSTEAD_OF_ZERO = {
@@ -180,6 +181,7 @@ QUEUE = SettingsForm(
         "Finished tasks": [
             Setting("retention", "Retention", "span"),
             Setting("dead_retention", "Dead retention", "span", "until someone acts"),
+            Setting("on_dead", "Queue for notices of deaths", "name", "none"),
             Setting("hold_group_on_dead", "A dead task holds its group", "override"),
         ],
         "Topics": [Setting("topics", "Patterns, with commas between", "list", "none")],

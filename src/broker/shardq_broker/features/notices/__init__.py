@@ -1,0 +1,1 @@
+"""A task for each death, in the queue that `on_dead` names."""
