@@ -10,7 +10,7 @@ from h2.settings import SettingCodes
 
 from shardq._transport.calls import CANCELLED, Call, Code
 from shardq._transport.http2 import Http2, ProtocolError
-from shardq.limits import LARGEST_RESPONSE_BYTES
+from shardq.limits import LARGEST_RESPONSE_BYTES, MAX_RESPONSE_BYTES
 from shardq.protocol.grpc_calls import MESSAGE_PREFIX
 
 BEGIN = [(":status", "200"), ("content-type", "application/grpc")]
@@ -145,6 +145,22 @@ def test_only_calls_that_the_server_never_began_count_as_refused():
     pair.client.receive(pair.server.data_to_send())
     assert [call.status.refused for call in (broken, refused, late)] == [False, True, True]
     assert begun.status is None and pair.client.going_away
+
+
+def test_responses_larger_than_a_window_arrive_one_at_a_time():
+    pair, data = Pair(), framed(bytes(3 * MAX_RESPONSE_BYTES))
+    stream, unsent = pair.start(None), bytearray(3 * data)
+    pair.server.send_headers(stream.stream_id, BEGIN)
+    for _ in range(3):
+        while size := min(pair.server.local_flow_control_window(stream.stream_id), len(unsent)):
+            size = min(size, pair.server.max_outbound_frame_size)
+            pair.server.send_data(stream.stream_id, bytes(unsent[:size]))
+            del unsent[:size]
+            pair.exchange()
+        assert len(stream.responses) == 1
+        assert framed(pair.client.take_response(stream)) == data
+        pair.exchange()
+    assert pair.server.local_flow_control_window(stream.stream_id) <= 2 * MAX_RESPONSE_BYTES
 
 
 def test_a_response_over_the_limit_is_refused_at_its_first_bytes():

@@ -44,8 +44,8 @@ async def search(
                 position = END
             for row in rows:
                 if row.details is None:
-                    size += row.size
                     await reads.fill_bodies(connection, [row], payloads=False)
+                    size += len(row.details or b"")
                 if row.details is not None and accepts(row):
                     found.append(row)
                 if len(found) >= limit or size > BODY_BYTES:

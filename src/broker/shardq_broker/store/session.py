@@ -49,6 +49,9 @@ SET idle_in_transaction_session_timeout = 0;
 SELECT set_config('transaction_timeout', '0', false)
 WHERE current_setting('transaction_timeout', true) IS NOT NULL;
 SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 5;
+-- The default method holds up a turn four times as long for a large payload. A build may lack lz4.
+SELECT set_config(name, 'lz4', false) FROM pg_settings
+WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals);
 -- A warning is the only sign of a commit that no replica has confirmed.
 SET client_min_messages = warning;
 -- Set even if it is right, because a reload changes whatever a session has not set.

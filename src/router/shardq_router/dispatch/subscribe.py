@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from functools import partial
 
-from shardq.limits import MAX_IN_FLIGHT, MAX_WORKER_BYTES
+from shardq.limits import MAX_IN_FLIGHT, MAX_RESPONSE_BYTES, MAX_WORKER_BYTES
 from shardq.v1.task_service_pb2 import SubscribeRequest
 from shardq_cluster.v1.link_pb2 import Grant, Take
 from shardq_router.dispatch.dispatcher import Dispatcher
@@ -34,7 +34,9 @@ class Subscription(Consumer):
         self._dispatcher = dispatcher
         self._holder = LeaseHolder(self._count_room)
         self._asked = 0
-        self._unsent: deque[Grant] = deque()
+        # Each with the number of takes that it counts as. The sum includes the one being written.
+        self._unsent: deque[tuple[int, Grant]] = deque()
+        self._unsent_weight = 0
         self._sendable = asyncio.Event()
         self._ended = False
 
@@ -54,15 +56,18 @@ class Subscription(Consumer):
                     await stream.write(b"")
                 while self._unsent:
                     # From here on the client may have the tasks, so they are not released.
-                    await stream.write(self._unsent.popleft().tasks)
-                    self.takes_left += 1
+                    weight, grant = self._unsent.popleft()
+                    await stream.write(grant.tasks)
+                    del grant
+                    self.takes_left += weight
+                    self._unsent_weight -= weight
                     self._count_room()
                 self._sendable.clear()
         finally:
             self._ended = True
             self._dispatcher.matcher.detach(self)
             self._dispatcher.roster.leave(self)
-            for grant in self._unsent:
+            for _, grant in self._unsent:
                 self._dispatcher.release(grant.tokens)
             self._dispatcher.drop_holder(self._holder, cut=self._cut)
 
@@ -77,8 +82,14 @@ class Subscription(Consumer):
         self._asked -= planned.tasks
         if self._ended:
             self._dispatcher.release(grant.tokens)
+        elif (weight := _weight_of(grant.tasks)) > 1 and self._unsent_weight > _UNSENT_GRANTS:
+            # It was asked for before the others were known to be large.
+            self._dispatcher.release(grant.tokens)
+            self.takes_left += 1
         elif grant.tokens:
-            self._unsent.append(grant)
+            self.takes_left -= weight - 1
+            self._unsent_weight += weight
+            self._unsent.append((weight, grant))
             self._sendable.set()
         else:
             self.takes_left += 1
@@ -88,3 +99,8 @@ class Subscription(Consumer):
         self.room = self._window - len(self._holder.tokens) - self._asked
         if self.room > 0:
             self._dispatcher.matcher.match_soon()
+
+
+def _weight_of(tasks: bytes) -> int:
+    """No more is asked for until a large task has been sent."""
+    return _UNSENT_GRANTS if len(tasks) > MAX_RESPONSE_BYTES else 1

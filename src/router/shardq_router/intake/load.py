@@ -3,6 +3,7 @@
 import asyncio
 
 from grpc import StatusCode
+from shardq_cluster.link.large_requests import LARGE_BYTES
 
 from shardq.protocol.reasons import Reason
 from shardq_cluster.errors import ApiError
@@ -33,10 +34,15 @@ class Load:
         # What the process was last found to need with no burst going on.
         self._calm_bytes = resident_bytes()
 
-    def admit(self, size: int, *, draining: bool = False) -> int:
-        """Returns what to `release`. Calls that drain the cluster are the last to be refused."""
+    def admit(self, size: int, *, draining: bool = False, after: int = 0) -> int:
+        """Returns what to `release`. Calls that drain the cluster are the last to be refused, and
+        large ones leave room for small ones. A part of a request comes `after` some bytes."""
         weight = _COPIES * size + _CALL_BYTES
-        if self.held + weight > _LIMIT_BYTES * (1.5 if draining else 1):
+        if after + size > LARGE_BYTES:
+            share = 0.95 if draining else 0.8
+        else:
+            share = 1.5 if draining else 1
+        if self.held + weight > _LIMIT_BYTES * share:
             raise Overloaded
         self.held += weight
         return weight

@@ -13,7 +13,7 @@ import shardq
 from shardq.celery._envelope import Envelope
 from shardq.celery._hedging import OUT_OF_REACH
 from shardq.celery._shards import Shards
-from shardq.limits import MAX_KEY_BYTES
+from shardq.limits import MAX_KEY_BYTES, MAX_PAYLOAD_BYTES
 
 TENANT_HEADER = "shardq_tenant"
 # Of the shardq task. It holds the key of the first try.
@@ -77,8 +77,10 @@ class TaskSender:
             if shards.may_be_down:
                 key = shards.reachable_key(queue, _prefix(envelope), key)
             envelope.first_keys[queue] = key
+        # A large message that is slow is no sign of an outage.
+        first = self._patient if len(envelope.body) > MAX_PAYLOAD_BYTES else self.quick
         try:
-            self.quick.store(queue, key, envelope)
+            first.store(queue, key, envelope)
         except OUT_OF_REACH:
             shards.note_outage(key)
             if (other := shards.reachable_key(queue, _prefix(envelope), key)) == key:

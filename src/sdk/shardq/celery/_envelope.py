@@ -13,7 +13,7 @@ from kombu.serialization import loads
 from kombu.utils import json
 
 import shardq
-from shardq.limits import MAX_PAYLOAD_BYTES, MAX_PRIORITY
+from shardq.limits import LARGEST_PAYLOAD_BYTES, MAX_PRIORITY
 
 _FRESH = b'{"redelivered": false'
 _REDELIVERED = b'{"redelivered": true'
@@ -43,7 +43,8 @@ class Envelope:
         fresh = os.urandom(8).hex(), self.first_keys
         self.send_id, self.first_keys = self.properties.setdefault(_TRIES, fresh)
 
-    def encode(self) -> bytes:
+    def encode(self, limit: int = LARGEST_PAYLOAD_BYTES) -> bytes:
+        """Within the `limit`, the cluster checks it against its queue's max_payload."""
         properties = {name: it for name, it in self.properties.items() if name != _TRIES}
         head = {
             "redelivered": self.redelivered,
@@ -61,11 +62,14 @@ class Envelope:
             # Any unknown option of a send becomes a property, and RabbitMQ ignores those.
             head["properties"] = {name: it for name, it in properties.items() if _is_json(it)}
             line = json.dumps(head)
-        if len(payload := line.encode() + b"\n" + self.body) > MAX_PAYLOAD_BYTES:
-            raise shardq.InvalidArgument(
-                f"the message is {len(payload)} bytes, over the limit of {MAX_PAYLOAD_BYTES}; "
-                "pass a reference to the data, or set task_compression"
+        if len(payload := line.encode() + b"\n" + self.body) > limit:
+            refusal = shardq.InvalidArgument(
+                f"the message is {len(payload)} bytes, over the limit of {limit}, the most that "
+                "its queue's max_payload can be; pass a reference to the data, or set "
+                "task_compression"
             )
+            refusal.reason = shardq.Reason.PAYLOAD_TOO_LARGE
+            raise refusal
         return payload
 
     def read_body(self, accept: Iterable[str | None]) -> Any:

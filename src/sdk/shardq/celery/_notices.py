@@ -11,6 +11,7 @@ from shardq.celery._background import log, start_thread
 from shardq.celery._envelope import Envelope
 from shardq.celery._hedging import OUT_OF_REACH, hedged
 from shardq.celery._shards import Shards
+from shardq.limits import MAX_PAYLOAD_BYTES
 from shardq.v1.task_pb2 import NewTask
 from shardq.v1.task_service_pb2 import PublishRequest
 
@@ -53,7 +54,8 @@ class NoticeSender:
 
     def send(self, topic: str, envelope: Envelope) -> None:
         try:
-            payload = envelope.encode()
+            # A listener's queue has the default limit, and one refusal would fail its whole batch.
+            payload = envelope.encode(MAX_PAYLOAD_BYTES)
         except shardq.InvalidArgument as error:
             # Celery would keep an event that raised, and try it again for ever.
             log.warning("dropping one of the %s: %s", self._what, error)

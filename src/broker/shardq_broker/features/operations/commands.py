@@ -2,6 +2,7 @@
 
 from shardq.v1 import admin_service_pb2 as api
 from shardq.v1.chain_service_pb2 import Chain
+from shardq_broker.core.deleting import count_deletable
 from shardq_broker.core.reach import Followed, is_old_enough, total_of
 from shardq_broker.core.records import content_of
 from shardq_broker.core.rows import DONE, ID_BYTES, Row
@@ -57,7 +58,7 @@ async def apply(turn: Turn, call: LinkCall) -> Reply:
         # A step may have finished earlier in this turn, so its chain catches up first.
         await cascade(turn)
         rows = [shard.work.rows[identity] for identity in identities]
-    ready = await turn.load_bodies(rows, payloads=has_chains)
+    ready = await turn.load_bodies(rows[: count_deletable(rows)], payloads=has_chains)
     reply = Reply()
     outcomes = [await _apply_to(turn, each, call.request.apply, reply) for each in subjects[:ready]]
     if call.caller.level < 3:

@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+from shardq_broker.core.deleting import DELETED_BYTES, count_deletable
 from shardq_broker.core.rows import ID_BITS, NEVER, PARENT
 from shardq_broker.store import reads, timeline
 from shardq_broker.store.listings import Span
@@ -26,8 +27,10 @@ async def sweep(turn: Turn) -> None:
         backlog.clear()
         backlog.extend(overdue_lanes(shard))
     await _find_first_rows(turn)
-    room, visits = _ROWS_AT_ONCE, _LANES_AT_ONCE
-    while backlog and room > 0 and visits and backlog[0][1] in backlog[0][0].swept_to:
+    room, bytes_left, visits = _ROWS_AT_ONCE, DELETED_BYTES, _LANES_AT_ONCE
+    while (
+        backlog and min(room, bytes_left) > 0 and visits and backlog[0][1] in backlog[0][0].swept_to
+    ):
         queue, lane = backlog.popleft()
         if next_expiry(queue, lane) > shard.now:
             continue
@@ -41,9 +44,12 @@ async def sweep(turn: Turn) -> None:
             until,
             room + 1,
         )
+        some = rows[: count_deletable(rows[:room], bytes_left)]
         # Erasing a parent's record takes its details, which hold its result.
-        ready = await turn.load_bodies([row if row.flags & PARENT else None for row in rows[:room]])
-        room -= delete_expired(shard, queue, lane, rows, ready)
+        ready = await turn.load_bodies([row if row.flags & PARENT else None for row in some])
+        passed = delete_expired(shard, queue, lane, rows, ready)
+        room -= passed
+        bytes_left -= sum([row.size for row in rows[:passed]])
         visits -= 1
         if next_expiry(queue, lane) <= shard.now:
             backlog.append((queue, lane))

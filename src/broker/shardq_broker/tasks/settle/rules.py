@@ -1,5 +1,6 @@
 """How a lease ends: by a settlement, or by lapsing. The row needs its details."""
 
+from shardq.limits import MAX_RESPONSE_BYTES
 from shardq.v1 import task_pb2 as api
 from shardq_broker.core.leases import Lease
 from shardq_broker.core.parcels import send_follow_ups
@@ -38,6 +39,11 @@ from shardq_cluster.values.error_text import abridged
 
 _ACTIONS = {"complete", "fail", "reschedule", "release", "extend", "park"}
 _LAST_ATTEMPTS = 10
+# Such a worker never sees the task, so this is the only place where people find the cause.
+_TOO_LARGE_BY_DEFAULT = (
+    "; its payload is over the 4 MiB that a gRPC client receives by default, so check that its "
+    "worker accepts more"
+)
 
 
 def settle(shard: Shard, token: bytes, settlement: api.Settlement) -> int:
@@ -97,6 +103,8 @@ def lapse(shard: Shard, lease: Lease) -> None:
     else:
         shard.end_lease(lease)
         failure = api.Fail(error="the lease lapsed before the task was settled")
+        if lease.row.size - len(lease.row.details or b"") > MAX_RESPONSE_BYTES:
+            failure.error += _TOO_LARGE_BY_DEFAULT
         _fail(shard, lease, failure, lease.expires_at, LAPSED)
 
 
