@@ -16,11 +16,14 @@ _STEPS = 10
 
 def round_trips(stage, milliseconds=40, tasks=30):
     """On 2 shards: the time that a distance adds, divided by that distance."""
-    with stage.database() as url, stage.cluster_on(url, shards=2) as cluster:
+    with stage.cluster(shards=2) as cluster:
         near = _measure(cluster.target, tasks, milliseconds)
-    with stage.database() as url, at_a_distance(url, milliseconds) as proxy:
-        with stage.cluster_on(proxy.url, shards=2) as cluster:
-            far = _measure(cluster.target, tasks, milliseconds)
+    with (
+        stage.database() as url,
+        at_a_distance(url, milliseconds) as proxy,
+        stage.cluster_on(proxy.url, shards=2) as cluster,
+    ):
+        far = _measure(cluster.target, tasks, milliseconds)
     print("| Round trips | Median | Mean |\n|---|---|---|")
     for name in near:
         added = [(each(far[name]) - each(near[name])) * 1000 for each in (median, mean)]
