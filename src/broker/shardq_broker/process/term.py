@@ -10,6 +10,7 @@ from shardq_broker.features.limits.job import Borrower, QueueReporter
 from shardq_broker.features.moves.job import Mover
 from shardq_broker.features.operations.job import BulkRunner
 from shardq_broker.features.orphans.job import ParentFinder
+from shardq_broker.features.output.job import OutputEraser
 from shardq_broker.features.restores.job import Verifier
 from shardq_broker.features.schedules.job import Scheduler
 from shardq_broker.features.settings.job import SettingsSync
@@ -56,6 +57,7 @@ class Term:
             IdleExpiry(self.leader, self._peers),
             Historian(self.leader, self._peers, self._readers),
             Cleaner(self.leader),
+            OutputEraser(self.leader),
             ParentFinder(self.leader, self._peers),
             ReceiptSweeper(self.leader, self._peers),
             Forwarder(self.leader, self._peers),
