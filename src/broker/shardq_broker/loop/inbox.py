@@ -27,7 +27,10 @@ class Inbox:
 
     def put(self, command: Command) -> None:
         (self._bulk if command.bulk else self._urgent).append(command)
-        self._account(command.tasks, command.size)
+        self._tasks += command.tasks
+        self._bytes += command.size
+        if self._tasks > _FULL_TASKS or self._bytes > _FULL_BYTES:
+            self.has_room.clear()
         self.arrived.set()
 
     def next_turn(self, *, single: bool = False) -> list[Command]:
@@ -36,18 +39,14 @@ class Inbox:
             commands = [(self._urgent or self._bulk).popleft()]
         else:
             commands = _first_of(self._urgent) + _first_of(self._bulk)
-        self._account(-sum(each.tasks for each in commands), -sum(each.size for each in commands))
+        for command in commands:
+            self._tasks -= command.tasks
+            self._bytes -= command.size
+        if self._tasks <= _FULL_TASKS and self._bytes <= _FULL_BYTES:
+            self.has_room.set()
         if not self:
             self.arrived.clear()
         return commands
-
-    def _account(self, tasks: int, size: int) -> None:
-        self._tasks += tasks
-        self._bytes += size
-        if self._tasks > _FULL_TASKS or self._bytes > _FULL_BYTES:
-            self.has_room.clear()
-        else:
-            self.has_room.set()
 
 
 def _first_of(waiting: deque[Command]) -> list[Command]:

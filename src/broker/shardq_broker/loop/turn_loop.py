@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from random import Random, SystemRandom
 from typing import TypeVar
 
@@ -21,6 +22,7 @@ from shardq_broker.store.session import Connection, drop_connection, fetch, is_o
 from shardq_broker.store.space import storage_problem
 from shardq_broker.store.writes import Writer
 from shardq_broker.turn.caller import Caller
+from shardq_broker.turn.deadline import Deadline
 from shardq_broker.turn.problems import Problems
 from shardq_broker.turn.turn import Command, Stage, Turn
 from shardq_broker.turn.watchers import Watchers
@@ -138,22 +140,22 @@ class TurnLoop:
 
     async def run(self) -> None:
         """Returns after `close`, once the waiting commands are answered."""
-        loop = asyncio.get_running_loop()
+        idle = Deadline(self.inbox.arrived.set)
+        stuck = Deadline(partial(drop_connection, self._connection))
         try:
             while self.inbox or not self._closed:
                 if not self.inbox:
-                    # The event loop rounds timers to milliseconds; this one must not fire early.
-                    timer = loop.call_later(self._idle_seconds() + 0.0005, self.inbox.arrived.set)
+                    idle.set(self._idle_seconds())
                     await self.inbox.arrived.wait()
-                    timer.cancel()
+                    idle.clear()
                 else:
                     await asyncio.sleep(0)
-                watchdog = loop.call_later(STUCK_SECONDS, drop_connection, self._connection)
-                try:
-                    await self.take_turn(self._next_commands())
-                finally:
-                    watchdog.cancel()
+                stuck.set(STUCK_SECONDS)
+                await self.take_turn(self._next_commands())
+                stuck.clear()
         finally:
+            idle.close()
+            stuck.close()
             self._closed = True
             while self.inbox:
                 for command in self.inbox.next_turn():

@@ -1,7 +1,7 @@
 """What is recorded as it happens: once for a turn, a grant or a move, never for a task."""
 
-import collections
 from collections.abc import Sequence
+from itertools import groupby
 
 from shardq_broker.core.rows import Row
 from shardq_cluster.format.identity import INTERNAL
@@ -34,5 +34,5 @@ NOTICES = Counter("shardq.notices.made", "{task}", "Notices of deaths, for queue
 def record_grant(rows: Sequence[Row], now: int) -> None:
     if ENABLED and rows and not rows[0].queue.startswith(INTERNAL):
         LATENESS.record((now - rows[0].ready_at) / SECOND, times=len(rows))
-        for ended, tasks in collections.Counter([row.attempts for row in rows]).items():
-            ATTEMPTS.record(ended + 1, times=tasks)
+        for ended, same in groupby([row.attempts for row in rows]):
+            ATTEMPTS.record(ended + 1, times=len(list(same)))

@@ -1,6 +1,7 @@
 """The serving end of the link. A node that stands by keeps its links, to say when it takes over."""
 
 import asyncio
+from contextlib import closing
 from typing import Any
 
 from shardq.limits import LEVEL, OLDEST_LEVEL
@@ -10,6 +11,7 @@ from shardq_broker.core.slots import Phase
 from shardq_broker.process.rivals import Rivals
 from shardq_broker.process.term import Term
 from shardq_broker.turn.caller import Caller
+from shardq_broker.turn.deadline import Deadline
 from shardq_broker.turn.problems import Problems
 from shardq_cluster.config.placement import placement_digest
 from shardq_cluster.link.frames import Frames
@@ -175,11 +177,13 @@ class LinkService:
         self._rivals.hear_from(caller)
         if self._term:
             self._term.leader.join(caller)
-        reading = asyncio.create_task(self._read(frames, caller), name="read a link")
+        silence = Deadline(frames.close)
+        reading = asyncio.create_task(self._read(frames, caller, silence), name="read a link")
         writing = asyncio.create_task(self._write(frames, caller, hello), name="write a link")
         try:
             await asyncio.wait([reading, writing], return_when=asyncio.FIRST_COMPLETED)
         finally:
+            silence.close()
             reading.cancel()
             writing.cancel()
             caller.connected = False
@@ -192,25 +196,25 @@ class LinkService:
                 raise outcome
 
     async def _write(self, frames: Frames, caller: Caller, hello: Hello) -> None:
-        loop = asyncio.get_running_loop()
         config = self._topology.config
         checked = config.credentials
-        while checked is config.credentials or not self._refusal(hello):
-            checked = config.credentials
-            time = 0 if caller.router else self._clock.confirmed_time()
-            await frames.write(caller.next_frame(time))
-            if not caller.sendable.is_set():
-                if self._closing:
-                    return
-                heartbeat = loop.call_later(_HEARTBEAT_SECONDS, caller.sendable.set)
-                await caller.sendable.wait()
-                heartbeat.cancel()
+        with closing(Deadline(caller.sendable.set)) as heartbeat:
+            while checked is config.credentials or not self._refusal(hello):
+                checked = config.credentials
+                time = 0 if caller.router else self._clock.confirmed_time()
+                await frames.write(caller.next_frame(time))
+                if not caller.sendable.is_set():
+                    if self._closing:
+                        return
+                    heartbeat.set(_HEARTBEAT_SECONDS)
+                    await caller.sendable.wait()
 
-    async def _read(self, frames: Frames, caller: Caller) -> None:
+    async def _read(self, frames: Frames, caller: Caller, silence: Deadline) -> None:
         while True:
-            async with asyncio.timeout(_SILENT_SECONDS):
-                await caller.keeping_up.wait()
-                frame = await frames.read(ConnectRequest)
+            silence.set(_SILENT_SECONDS)
+            await caller.keeping_up.wait()
+            frame = await frames.read(ConnectRequest)
+            silence.clear()
             term = self._term
             self._rivals.hear_from(caller)
             for request in frame.requests:

@@ -1,6 +1,6 @@
 """Refilling windows. Only before a turn changes a row, while memory and Postgres agree."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from shardq_broker.core.queues import QueueState
 from shardq_broker.core.rows import END
@@ -22,7 +22,7 @@ _TENANTS_AT_ONCE = 5000
 
 async def refill_for(turn: Turn, takes: list[Take]) -> None:
     shard = turn.shard
-    demand: Counter[Window] = Counter()
+    demand: defaultdict[Window, int] = defaultdict(int)
     shared: defaultdict[tuple[Rotation, range], list[Take]] = defaultdict(list)
     for take in takes:
         if not ((queue := shard.queues.get(take.queue)) and queue.wanted):
@@ -33,6 +33,8 @@ async def refill_for(turn: Turn, takes: list[Take]) -> None:
         for window, until in sources_for(shard, queue, take):
             if not window.has_all_until(until):
                 demand[window] += take.count
+    if not (demand or shared):
+        return
     wanted = {
         window: min(max(2 * count, _LEAST_ROWS), _MOST_ROWS)
         for window, count in demand.items()
