@@ -83,7 +83,7 @@ BAD_LINES = {
     b'{"on_conflict": "merge"}': "keep, ensure",
     b"[" * 100_000: "nested too deeply",
     b'{"payload": "%s"}' % (b"x" * (1 << 20)): "1 MiB",
-    b"x" * (5 << 20): "longer than 4 MiB",
+    b"x" * (49 << 20): "longer than 48 MiB",
 }
 
 

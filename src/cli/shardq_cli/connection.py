@@ -80,7 +80,7 @@ def timed_out(complaint: str, timeout: timedelta) -> Failure:
 def _failure(error: errors.Error) -> Failure:
     if isinstance(error, errors.NotFound):
         return Missing(str(error))
-    if error.reason == Reason.REQUEST_TOO_LARGE:
+    if error.reason in (Reason.REQUEST_TOO_LARGE, Reason.PAYLOAD_TOO_LARGE):
         return TooLarge(str(error))
     advice = "\nSet SHARDQ_TOKEN to a valid token." * isinstance(error, errors.Unauthenticated)
     status = Exit.UNAVAILABLE if isinstance(error, _PASSING) else Exit.FAILED

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from shardq._cli.exits import Exit, Failure
+from shardq.limits import LARGEST_PAYLOAD_BYTES
 from shardq.v1 import task_service_pb2 as service
 from shardq.v1.task_pb2 import DEAD_REASON_EXPIRED, NewTask
 from shardq_cli import options
@@ -148,6 +149,8 @@ def _ready(task: NewTask, for_topic: bool = False) -> NewTask:
     if not (for_topic or task.queue):
         raise ValueError('no queue; name one in the command, or as "queue" in each line')
     task.key = task.key or secrets.token_hex(16)
+    if (size := len(task.payload)) > LARGEST_PAYLOAD_BYTES:
+        raise ValueError(f"payload is {size} bytes, over 16 MiB, the most that max_payload can be")
     try:
         validate.check_options(task, task.ByteSize())
         validate.check_ref(NewTask(queue=task.queue or "topic", key=task.key, group=task.group))

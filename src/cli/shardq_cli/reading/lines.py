@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from shardq._cli.exits import Failure
 
-# Room for the largest payload in base64, and for its headers.
-_LONGEST_LINE = 4 << 20
+# Room for the largest payload in base64 or with escapes, and for its headers and result.
+_LONGEST_LINE = 48 << 20
 _CHUNK_BYTES = 256 << 10
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -20,7 +20,7 @@ class Line(NamedTuple):
 
     def text(self) -> str:
         if len(self.raw) > _LONGEST_LINE:
-            raise ValueError("longer than 4 MiB; a payload may have up to 1 MiB")
+            raise ValueError("longer than 48 MiB; max_payload can be at most 16 MiB")
         if _UNDECODED.search(self.raw):
             raise ValueError("not UTF-8; save the file as UTF-8")
         return self.raw
@@ -54,13 +54,20 @@ def read_lines(source: io.BufferedIOBase, *, arrays: bool) -> Iterator[tuple[lis
 def _split(source: io.BufferedIOBase) -> Iterator[tuple[list[Line], int]]:
     utf8 = codecs.getincrementaldecoder("utf-8")("surrogateescape")
     decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
-    unfinished, number = "", 1
+    # Of the line that has yet to end. They are joined once, since it may span many chunks.
+    parts: list[str] = []
+    length, number = 0, 1
     while True:
         chunk = source.read1(_CHUNK_BYTES)
-        texts = (unfinished + decoder.decode(chunk, final=not chunk)).split("\n")
+        texts = decoder.decode(chunk, final=not chunk).split("\n")
         if number == 1 and "\0" in texts[0]:
             raise Failure("The file has NUL bytes, as UTF-16 has; save it as UTF-8 text.")
-        unfinished = texts.pop()[: _LONGEST_LINE + 2] if chunk else ""
+        rest = texts.pop() if chunk else ""
+        if texts:
+            texts[0], parts, length = "".join([*parts, texts[0]]), [], 0
+        if length < _LONGEST_LINE + 2:
+            parts.append(rest)
+            length += len(rest)
         # Files joined by `cat` have byte-order marks in the middle too.
         lines = [Line(at, text.removeprefix("\ufeff")) for at, text in enumerate(texts, number)]
         yield [line for line in lines if line.raw.strip()], len(chunk)

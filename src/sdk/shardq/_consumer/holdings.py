@@ -11,6 +11,8 @@ _PACE_SECONDS = 0.1
 _MOST_AHEAD = 1000
 # What was fetched ahead and is still not needed after this time goes back, for other consumers.
 _SURPLUS_SECONDS = 0.25
+# Nothing more is fetched while the payloads that wait for a consumer come to this.
+WAITING_BYTES = 64 << 20
 
 
 class Holdings:
@@ -21,6 +23,7 @@ class Holdings:
         # Of each id, the delivery that came last.
         self._latest: dict[str, Task] = {}
         self._waiting: deque[Task] = deque()
+        self._waiting_bytes = 0
         self._settle_times: deque[float] = deque()
 
     @property
@@ -36,6 +39,8 @@ class Holdings:
 
     def room(self, now: float) -> int:
         """Nothing while enough are waiting, so that requests are few and large."""
+        if self._waiting_bytes >= WAITING_BYTES:
+            return 0
         room = self._wanted(now) - len(self.held)
         return min(room, MAX_BATCH) if room >= len(self._waiting) else 0
 
@@ -45,12 +50,15 @@ class Holdings:
             earlier.lease_lost = True
             if earlier in self._waiting:
                 self._waiting.remove(earlier)
-                self._forget(earlier)
+                self._forget_waiting(earlier)
         self.held[task], self._latest[task.id] = now, task
         self._waiting.append(task)
+        self._waiting_bytes += len(task.message.payload)
 
     def receive(self) -> Task:
-        return self._waiting.popleft()
+        task = self._waiting.popleft()
+        self._waiting_bytes -= len(task.message.payload)
+        return task
 
     def remove(self, task: Task, now: float) -> bool:
         """For a task that was received. False if it is no longer held."""
@@ -66,7 +74,7 @@ class Holdings:
             if self.held[self._waiting[-1]] > now - _SURPLUS_SECONDS:
                 break
             surplus.append(self._waiting.pop())
-            self._forget(surplus[-1])
+            self._forget_waiting(surplus[-1])
         return surplus
 
     def remove_unwanted(self, queues: tuple[str, ...]) -> list[Task]:
@@ -77,7 +85,7 @@ class Holdings:
                 self._waiting.append(task)
             else:
                 unwanted.append(task)
-                self._forget(task)
+                self._forget_waiting(task)
         return unwanted
 
     def remove_all(self) -> list[Task]:
@@ -85,7 +93,12 @@ class Holdings:
         self.held.clear()
         self._latest.clear()
         self._waiting.clear()
+        self._waiting_bytes = 0
         return tasks
+
+    def _forget_waiting(self, task: Task) -> None:
+        self._waiting_bytes -= len(task.message.payload)
+        self._forget(task)
 
     def _forget(self, task: Task) -> None:
         del self.held[task]
