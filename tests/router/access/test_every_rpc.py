@@ -86,6 +86,8 @@ TABLE = {
     "TaskService/Subscribe": (CONSUMERS, lambda it: {"queues": [it.queue]}),
     "TaskService/Settle": (CONSUMERS, lambda it: {"settlements": [it.settlement()]}),
     "TaskService/GetTask": (READERS, lambda it: it.task),
+    "TaskService/ExplainTask": (READERS, lambda it: it.task),
+    "AdminService/ExplainQueue": (VIEWERS, lambda it: {"name": it.task["queue"]}),
     "TaskService/ListSteps": (READERS, lambda it: it.task),
     "TaskService/ReadOutput": (READERS, lambda it: it.task),
     "TaskService/AppendOutput": (CONSUMERS, lambda it: {"appends": [it.append()]}),

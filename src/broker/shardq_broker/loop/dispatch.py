@@ -27,6 +27,9 @@ from shardq_broker.reports import tenants as tenant_reports
 from shardq_broker.reports import workers
 from shardq_broker.reports.erasures import count_erasures
 from shardq_broker.reports.history import job as history
+from shardq_broker.reports.waiting.fronts import read_fronts
+from shardq_broker.reports.waiting.limits import read_limits
+from shardq_broker.reports.waiting.situations import read_situation
 from shardq_broker.store.listings import Readers
 from shardq_broker.tasks.delivery import commands as delivery
 from shardq_broker.tasks.edit import commands as edit
@@ -138,6 +141,9 @@ _ROUTES: dict[str, _InTurn | Callable[[Leader, Readers, LinkCall], Awaitable[Rep
     "read_queues": reports.read_queues,
     "list_tasks": reports.list_tasks,
     "list_records": reports.list_records,
+    "read_situation": read_situation,
+    "read_limits": read_limits,
+    "read_fronts": read_fronts,
 }
 
 

@@ -31,9 +31,9 @@ async def read_queues(
     shard: Shard, connection: Connection, request: ReadQueues, now: int
 ) -> list[QueueReport]:
     if request.name or request.names:
-        names = [name for name in request.names or [request.name] if _exists(shard, name)]
+        names = [name for name in request.names or [request.name] if exists(shard, name)]
     else:
-        later = (name for name in shard.queues if name > request.after and _exists(shard, name))
+        later = (name for name in shard.queues if name > request.after and exists(shard, name))
         names = nsmallest(
             request.limit, (name for name in later if name.startswith(request.prefix))
         )
@@ -65,7 +65,7 @@ async def _read_counts(
     return stats, due_rows
 
 
-def _exists(shard: Shard, name: str) -> bool:
+def exists(shard: Shard, name: str) -> bool:
     queue = shard.queues.get(name)
     if not queue or name.startswith(INTERNAL):
         return False

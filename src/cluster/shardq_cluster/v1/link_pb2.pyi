@@ -516,6 +516,9 @@ class Request(_message.Message):
     TESTIMONY_FIELD_NUMBER: _builtins.int
     EDITS_FIELD_NUMBER: _builtins.int
     COMPACT_JOURNAL_FIELD_NUMBER: _builtins.int
+    READ_SITUATION_FIELD_NUMBER: _builtins.int
+    READ_LIMITS_FIELD_NUMBER: _builtins.int
+    READ_FRONTS_FIELD_NUMBER: _builtins.int
     APPEND_OUTPUT_FIELD_NUMBER: _builtins.int
     READ_OUTPUT_FIELD_NUMBER: _builtins.int
     PURGE_OUTPUT_FIELD_NUMBER: _builtins.int
@@ -538,6 +541,8 @@ class Request(_message.Message):
     """The argument is a minute since 1970. Answers with `sample`, if that is the shard's latest."""
     reset_flow: _builtins.str
     """The argument is the first step to forget."""
+    read_fronts: _builtins.str
+    """The argument is a queue. Answers with `fronts`, and a `count` of 1 if the queue exists here."""
     @_builtins.property
     def subjects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The identities or lease tokens that the operation is about."""
@@ -673,6 +678,14 @@ class Request(_message.Message):
         """Replaces the journal by a snapshot, so that it names no task that has gone."""
 
     @_builtins.property
+    def read_situation(self) -> _empty_pb2.Empty:
+        """The subject is a task or a chain. Answers with `situation`."""
+
+    @_builtins.property
+    def read_limits(self) -> Global___ReadLimits:
+        """Answers with `limits`."""
+
+    @_builtins.property
     def append_output(self) -> _task_service_pb2.AppendOutputRequest:
         """The subjects are the lease tokens, which the appends leave out."""
 
@@ -754,18 +767,21 @@ class Request(_message.Message):
         testimony: Global___Testimony | None = ...,
         edits: Global___Edits | None = ...,
         compact_journal: _empty_pb2.Empty | None = ...,
+        read_situation: _empty_pb2.Empty | None = ...,
+        read_limits: Global___ReadLimits | None = ...,
+        read_fronts: _builtins.str = ...,
         append_output: _task_service_pb2.AppendOutputRequest | None = ...,
         read_output: Global___ReadOutput | None = ...,
         purge_output: Global___PurgeOutput | None = ...,
         count_erasures: Global___SettingsList | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "append_output", b"append_output", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "compact_journal", b"compact_journal", "consumers", b"consumers", "count_erasures", b"count_erasures", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "edits", b"edits", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "find_parents", b"find_parents", "fire_schedule", b"fire_schedule", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "pause_schedule", b"pause_schedule", "publish", b"publish", "purge_output", b"purge_output", "put_schedule", b"put_schedule", "read_history", b"read_history", "read_output", b"read_output", "read_queues", b"read_queues", "read_sample", b"read_sample", "read_settings", b"read_settings", "reschedule", b"reschedule", "reset_flow", b"reset_flow", "retry_chain", b"retry_chain", "revive_steps", b"revive_steps", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_child_chain", b"start_child_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "testimony", b"testimony", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "append_output", b"append_output", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "compact_journal", b"compact_journal", "consumers", b"consumers", "count_erasures", b"count_erasures", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "edits", b"edits", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "find_parents", b"find_parents", "fire_schedule", b"fire_schedule", "get", b"get", "get_chain", b"get_chain", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "pause_schedule", b"pause_schedule", "publish", b"publish", "purge_output", b"purge_output", "put_schedule", b"put_schedule", "read_fronts", b"read_fronts", "read_history", b"read_history", "read_limits", b"read_limits", "read_output", b"read_output", "read_queues", b"read_queues", "read_sample", b"read_sample", "read_settings", b"read_settings", "read_situation", b"read_situation", "reschedule", b"reschedule", "reset_flow", b"reset_flow", "retry_chain", b"retry_chain", "revive_steps", b"revive_steps", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_child_chain", b"start_child_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "take", b"take", "testimony", b"testimony", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "append_output", b"append_output", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "compact_journal", b"compact_journal", "consumers", b"consumers", "count_erasures", b"count_erasures", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "edits", b"edits", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "find_parents", b"find_parents", "fire_schedule", b"fire_schedule", "for_call", b"for_call", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "parents_outcome", b"parents_outcome", "pause_schedule", b"pause_schedule", "publish", b"publish", "purge_output", b"purge_output", "put_schedule", b"put_schedule", "read_history", b"read_history", "read_output", b"read_output", "read_queues", b"read_queues", "read_sample", b"read_sample", "read_settings", b"read_settings", "request_id", b"request_id", "reschedule", b"reschedule", "reset_flow", b"reset_flow", "retry_chain", b"retry_chain", "revive_steps", b"revive_steps", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_child_chain", b"start_child_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "testimony", b"testimony", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision", "abort_chain", b"abort_chain", "adopt_rows", b"adopt_rows", "advance_clock", b"advance_clock", "append_output", b"append_output", "apply", b"apply", "await_recalls", b"await_recalls", "borrow", b"borrow", "call", b"call", "cancel", b"cancel", "compact_journal", b"compact_journal", "consumers", b"consumers", "count_erasures", b"count_erasures", "count_tasks", b"count_tasks", "count_tenants", b"count_tenants", "cut", b"cut", "delete_chain", b"delete_chain", "delete_schedule", b"delete_schedule", "deliver", b"deliver", "edits", b"edits", "enqueue", b"enqueue", "expect", b"expect", "expect_revision", b"expect_revision", "find_parents", b"find_parents", "fire_schedule", b"fire_schedule", "for_call", b"for_call", "get", b"get", "get_chain", b"get_chain", "id", b"id", "install_settings", b"install_settings", "list_records", b"list_records", "list_steps", b"list_steps", "list_tasks", b"list_tasks", "list_workers", b"list_workers", "move", b"move", "named_signal", b"named_signal", "oldest_parcel", b"oldest_parcel", "operation", b"operation", "parents_outcome", b"parents_outcome", "pause_schedule", b"pause_schedule", "publish", b"publish", "purge_output", b"purge_output", "put_schedule", b"put_schedule", "read_fronts", b"read_fronts", "read_history", b"read_history", "read_limits", b"read_limits", "read_output", b"read_output", "read_queues", b"read_queues", "read_sample", b"read_sample", "read_settings", b"read_settings", "read_situation", b"read_situation", "request_id", b"request_id", "reschedule", b"reschedule", "reset_flow", b"reset_flow", "retry_chain", b"retry_chain", "revive_steps", b"revive_steps", "settle", b"settle", "signal", b"signal", "start_chain", b"start_chain", "start_child_chain", b"start_child_chain", "start_operation", b"start_operation", "stop_operation", b"stop_operation", "subjects", b"subjects", "take", b"take", "testimony", b"testimony", "update_queue", b"update_queue", "update_tenant", b"update_tenant", "wait", b"wait", "want", b"want", "watch", b"watch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expect_revision: _TypeAlias = _typing.Literal["expect_revision"]  # noqa: Y015
     _WhichOneofArgType__expect_revision: _TypeAlias = _typing.Literal["_expect_revision", b"_expect_revision"]  # noqa: Y015
-    _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call", "consumers", "list_workers", "advance_clock", "adopt_rows", "update_tenant", "count_tenants", "await_recalls", "list_steps", "named_signal", "delete_chain", "oldest_parcel", "pause_schedule", "fire_schedule", "read_sample", "read_history", "revive_steps", "reset_flow", "start_child_chain", "find_parents", "testimony", "edits", "compact_journal", "append_output", "read_output", "purge_output", "count_erasures"]  # noqa: Y015
+    _WhichOneofReturnType_operation: _TypeAlias = _typing.Literal["enqueue", "settle", "take", "want", "watch", "cut", "get", "reschedule", "cancel", "signal", "wait", "update_queue", "install_settings", "read_settings", "read_queues", "count_tasks", "list_tasks", "move", "publish", "deliver", "borrow", "put_schedule", "delete_schedule", "start_operation", "stop_operation", "apply", "list_records", "start_chain", "get_chain", "abort_chain", "retry_chain", "call", "consumers", "list_workers", "advance_clock", "adopt_rows", "update_tenant", "count_tenants", "await_recalls", "list_steps", "named_signal", "delete_chain", "oldest_parcel", "pause_schedule", "fire_schedule", "read_sample", "read_history", "revive_steps", "reset_flow", "start_child_chain", "find_parents", "testimony", "edits", "compact_journal", "read_situation", "read_limits", "read_fronts", "append_output", "read_output", "purge_output", "count_erasures"]  # noqa: Y015
     _WhichOneofArgType_operation: _TypeAlias = _typing.Literal["operation", b"operation"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expect_revision) -> _WhichOneofReturnType__expect_revision | None: ...
@@ -805,6 +821,9 @@ class Reply(_message.Message):
     REFUSALS_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
     ERASURES_FIELD_NUMBER: _builtins.int
+    SITUATION_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
+    FRONTS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     again: _builtins.bool
     """Nothing was done: ask again, perhaps another node."""
@@ -863,6 +882,12 @@ class Reply(_message.Message):
 
     @_builtins.property
     def erasures(self) -> _containers.RepeatedCompositeFieldContainer[_admin_service_pb2.Erasure]: ...
+    @_builtins.property
+    def situation(self) -> Global___Situation: ...
+    @_builtins.property
+    def limits(self) -> Global___QueueLimits: ...
+    @_builtins.property
+    def fronts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Front]: ...
     def __init__(
         self,
         *,
@@ -893,10 +918,13 @@ class Reply(_message.Message):
         refusals: _abc.Iterable[Global___Reply] | None = ...,
         waiting: _builtins.bool = ...,
         erasures: _abc.Iterable[_admin_service_pb2.Erasure] | None = ...,
+        situation: Global___Situation | None = ...,
+        limits: Global___QueueLimits | None = ...,
+        fronts: _abc.Iterable[Global___Front] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "grant", b"grant", "history", b"history", "page", b"page", "sample", b"sample", "task", b"task", "tenants", b"tenants"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "grant", b"grant", "history", b"history", "limits", b"limits", "page", b"page", "sample", b"sample", "situation", b"situation", "task", b"task", "tenants", b"tenants"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "clock", b"clock", "count", b"count", "erasures", b"erasures", "error", b"error", "error_code", b"error_code", "error_field", b"error_field", "error_reason", b"error_reason", "grant", b"grant", "history", b"history", "id", b"id", "in_doubt", b"in_doubt", "loans", b"loans", "outcomes", b"outcomes", "page", b"page", "queue_names", b"queue_names", "queues", b"queues", "recalls", b"recalls", "record", b"record", "refusals", b"refusals", "revivals", b"revivals", "sample", b"sample", "settings", b"settings", "task", b"task", "tenants", b"tenants", "waiting", b"waiting", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "clock", b"clock", "count", b"count", "erasures", b"erasures", "error", b"error", "error_code", b"error_code", "error_field", b"error_field", "error_reason", b"error_reason", "fronts", b"fronts", "grant", b"grant", "history", b"history", "id", b"id", "in_doubt", b"in_doubt", "limits", b"limits", "loans", b"loans", "outcomes", b"outcomes", "page", b"page", "queue_names", b"queue_names", "queues", b"queues", "recalls", b"recalls", "record", b"record", "refusals", b"refusals", "revivals", b"revivals", "sample", b"sample", "settings", b"settings", "situation", b"situation", "task", b"task", "tenants", b"tenants", "waiting", b"waiting", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2108,6 +2136,7 @@ class MinuteSample(_message.Message):
     MINUTE_FIELD_NUMBER: _builtins.int
     QUEUES_FIELD_NUMBER: _builtins.int
     NUMBERS_FIELD_NUMBER: _builtins.int
+    SURGES_FIELD_NUMBER: _builtins.int
     minute: _builtins.int
     """Since 1970."""
     @_builtins.property
@@ -2116,16 +2145,21 @@ class MinuteSample(_message.Message):
     def numbers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Each queue's figures in turn. See format/history.py."""
 
+    @_builtins.property
+    def surges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each queue, the last of its figures, which `numbers` leaves out."""
+
     def __init__(
         self,
         *,
         minute: _builtins.int = ...,
         queues: _abc.Iterable[_builtins.str] | None = ...,
         numbers: _abc.Iterable[_builtins.int] | None = ...,
+        surges: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["minute", b"minute", "numbers", b"numbers", "queues", b"queues"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["minute", b"minute", "numbers", b"numbers", "queues", b"queues", "surges", b"surges"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2194,3 +2228,209 @@ class HistoryRows(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HistoryRows: _TypeAlias = HistoryRows  # noqa: Y015
+
+@_typing.final
+class Situation(_message.Message):
+    """What its own shard knows of why a task or a chain waits."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    NOW_FIELD_NUMBER: _builtins.int
+    BACKING_OFF_FIELD_NUMBER: _builtins.int
+    DEMOTED_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    WAKES_AT_FIELD_NUMBER: _builtins.int
+    IN_FRONT_FIELD_NUMBER: _builtins.int
+    OPEN_STEPS_FIELD_NUMBER: _builtins.int
+    OPEN_TIMERS_FIELD_NUMBER: _builtins.int
+    PLAIN_PARK_FIELD_NUMBER: _builtins.int
+    MISSING_SIGNALS_FIELD_NUMBER: _builtins.int
+    CHAIN_QUEUES_FIELD_NUMBER: _builtins.int
+    now: _builtins.int
+    backing_off: _builtins.bool
+    demoted: _builtins.bool
+    held: _builtins.bool
+    """A job is rewriting its record."""
+    wakes_at: _builtins.int
+    """When its park times out, or the first timer that was found ends."""
+    open_timers: _builtins.int
+    plain_park: _builtins.bool
+    """It is parked by `park`, and not by a Wait."""
+    @_builtins.property
+    def task(self) -> _task_pb2.Task:
+        """Without its payload, results and history. For a chain, only its names and its state."""
+
+    @_builtins.property
+    def in_front(self) -> _chain_service_pb2.TaskRef:
+        """The head of its group, if that is another."""
+
+    @_builtins.property
+    def open_steps(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.FlowStep]:
+        """A few of its open steps but timers, the oldest first. For a chain, its present step."""
+
+    @_builtins.property
+    def missing_signals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the awaited signals that have not come since it began to wait."""
+
+    @_builtins.property
+    def chain_queues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a chain: the queues of all its steps."""
+
+    def __init__(
+        self,
+        *,
+        task: _task_pb2.Task | None = ...,
+        now: _builtins.int = ...,
+        backing_off: _builtins.bool = ...,
+        demoted: _builtins.bool = ...,
+        held: _builtins.bool = ...,
+        wakes_at: _builtins.int = ...,
+        in_front: _chain_service_pb2.TaskRef | None = ...,
+        open_steps: _abc.Iterable[_task_pb2.FlowStep] | None = ...,
+        open_timers: _builtins.int = ...,
+        plain_park: _builtins.bool = ...,
+        missing_signals: _abc.Iterable[_builtins.str] | None = ...,
+        chain_queues: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["in_front", b"in_front", "task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backing_off", b"backing_off", "chain_queues", b"chain_queues", "demoted", b"demoted", "held", b"held", "in_front", b"in_front", "missing_signals", b"missing_signals", "now", b"now", "open_steps", b"open_steps", "open_timers", b"open_timers", "plain_park", b"plain_park", "task", b"task", "wakes_at", b"wakes_at"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Situation: _TypeAlias = Situation  # noqa: Y015
+
+@_typing.final
+class ReadLimits(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUE_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    queue: _builtins.str
+    tenant: _builtins.str
+    """May be empty."""
+    def __init__(
+        self,
+        *,
+        queue: _builtins.str = ...,
+        tenant: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["queue", b"queue", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadLimits: _TypeAlias = ReadLimits  # noqa: Y015
+
+@_typing.final
+class QueueLimits(_message.Message):
+    """One shard's view of what may hold back a queue's due tasks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SETTINGS_FIELD_NUMBER: _builtins.int
+    CONSUMERS_FIELD_NUMBER: _builtins.int
+    OF_QUEUE_FIELD_NUMBER: _builtins.int
+    OF_TENANT_FIELD_NUMBER: _builtins.int
+    consumers: _builtins.int
+    """Over all routers."""
+    @_builtins.property
+    def settings(self) -> _records_pb2.QueueSettings: ...
+    @_builtins.property
+    def of_queue(self) -> Global___LimitUse: ...
+    @_builtins.property
+    def of_tenant(self) -> Global___LimitUse: ...
+    def __init__(
+        self,
+        *,
+        settings: _records_pb2.QueueSettings | None = ...,
+        consumers: _builtins.int = ...,
+        of_queue: Global___LimitUse | None = ...,
+        of_tenant: Global___LimitUse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["of_queue", b"of_queue", "of_tenant", b"of_tenant", "settings", b"settings"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["consumers", b"consumers", "of_queue", b"of_queue", "of_tenant", b"of_tenant", "settings", b"settings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QueueLimits: _TypeAlias = QueueLimits  # noqa: Y015
+
+@_typing.final
+class LimitUse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROOM_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
+    BREAKER_FIELD_NUMBER: _builtins.int
+    PROBES_AT_FIELD_NUMBER: _builtins.int
+    LACKS_PERMIT_FIELD_NUMBER: _builtins.int
+    LACKS_LEASE_FIELD_NUMBER: _builtins.int
+    HAS_SPARE_LEASE_FIELD_NUMBER: _builtins.int
+    breaker: _records_pb2.BreakerPhase.ValueType
+    """From the ledger's home, or else as this shard last heard."""
+    probes_at: _builtins.int
+    """From the ledger's home: when an open breaker probes."""
+    lacks_permit: _builtins.bool
+    """A consumer wants tasks here, and this shard has used all the permits, or leases, that it was lent."""
+    lacks_lease: _builtins.bool
+    has_spare_lease: _builtins.bool
+    @_builtins.property
+    def room(self) -> Global___Room:
+        """Without `due`."""
+
+    @_builtins.property
+    def limits(self) -> _admin_service_pb2.TenantLimits:
+        """Those in force. A queue's have no weight."""
+
+    def __init__(
+        self,
+        *,
+        room: Global___Room | None = ...,
+        limits: _admin_service_pb2.TenantLimits | None = ...,
+        breaker: _records_pb2.BreakerPhase.ValueType = ...,
+        probes_at: _builtins.int = ...,
+        lacks_permit: _builtins.bool = ...,
+        lacks_lease: _builtins.bool = ...,
+        has_spare_lease: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "room", b"room"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["breaker", b"breaker", "has_spare_lease", b"has_spare_lease", "lacks_lease", b"lacks_lease", "lacks_permit", b"lacks_permit", "limits", b"limits", "probes_at", b"probes_at", "room", b"room"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LimitUse: _TypeAlias = LimitUse  # noqa: Y015
+
+@_typing.final
+class Front(_message.Message):
+    """A task that has waited longest among its like."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDENTITY_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    LANE_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    identity: _builtins.bytes
+    since: _builtins.int
+    lane: _builtins.int
+    """Tasks that agree in these two are alike."""
+    tenant: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        identity: _builtins.bytes = ...,
+        since: _builtins.int = ...,
+        lane: _builtins.int = ...,
+        tenant: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "lane", b"lane", "since", b"since", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Front: _TypeAlias = Front  # noqa: Y015

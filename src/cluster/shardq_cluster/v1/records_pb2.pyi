@@ -91,6 +91,26 @@ class Details(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class OpenByStretchEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SHOWN_FIELD_NUMBER: _builtins.int
     SUCCESSOR_FIELD_NUMBER: _builtins.int
     EARLY_SIGNAL_FIELD_NUMBER: _builtins.int
@@ -113,6 +133,7 @@ class Details(_message.Message):
     ORIGIN_AT_FIELD_NUMBER: _builtins.int
     HELD_GROUPS_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
+    OPEN_BY_STRETCH_FIELD_NUMBER: _builtins.int
     damaged: _builtins.bytes
     """Details that could not be parsed, kept as they were."""
     open_timers: _builtins.int
@@ -174,6 +195,10 @@ class Details(_message.Message):
     def output(self) -> Global___OutputMark:
         """Of a chunk of output, so that it can be read without the items."""
 
+    @_builtins.property
+    def open_by_stretch(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
+        """Where its record has open steps: their number in each stretch of revisions but the first."""
+
     def __init__(
         self,
         *,
@@ -199,10 +224,11 @@ class Details(_message.Message):
         origin_at: _builtins.int = ...,
         held_groups: Global___HeldGroups | None = ...,
         output: Global___OutputMark | None = ...,
+        open_by_stretch: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "early_signal", b"early_signal", "flow_state", b"flow_state", "held_groups", b"held_groups", "lease_notes", b"lease_notes", "legacy", b"legacy", "output", b"output", "rerun", b"rerun", "seen", b"seen", "shown", b"shown", "successor", b"successor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ancestors_groups", b"ancestors_groups", "cause", b"cause", "damaged", b"damaged", "early_signal", b"early_signal", "first_created_at", b"first_created_at", "flow_state", b"flow_state", "forgotten", b"forgotten", "free", b"free", "held_groups", b"held_groups", "history", b"history", "lease_notes", b"lease_notes", "legacy", b"legacy", "open_timers", b"open_timers", "origin_at", b"origin_at", "output", b"output", "rerun", b"rerun", "seen", b"seen", "shown", b"shown", "stopped", b"stopped", "succeeded", b"succeeded", "successor", b"successor", "traced", b"traced"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ancestors_groups", b"ancestors_groups", "cause", b"cause", "damaged", b"damaged", "early_signal", b"early_signal", "first_created_at", b"first_created_at", "flow_state", b"flow_state", "forgotten", b"forgotten", "free", b"free", "held_groups", b"held_groups", "history", b"history", "lease_notes", b"lease_notes", "legacy", b"legacy", "open_by_stretch", b"open_by_stretch", "open_timers", b"open_timers", "origin_at", b"origin_at", "output", b"output", "rerun", b"rerun", "seen", b"seen", "shown", b"shown", "stopped", b"stopped", "succeeded", b"succeeded", "successor", b"successor", "traced", b"traced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1153,16 +1179,22 @@ class HistoryEntries(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NUMBERS_FIELD_NUMBER: _builtins.int
+    SURGES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def numbers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def surges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each entry that has a surge: its minute, and then that figure."""
+
     def __init__(
         self,
         *,
         numbers: _abc.Iterable[_builtins.int] | None = ...,
+        surges: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["numbers", b"numbers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["numbers", b"numbers", "surges", b"surges"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

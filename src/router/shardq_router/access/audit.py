@@ -16,7 +16,7 @@ from shardq_cluster.security.principal import Principal, Scope
 
 log = logging.getLogger("shardq_router.audit")
 
-_READS = ("Get", "List", "Summarize", "Await")
+_READS = ("Get", "List", "Summarize", "Explain", "Await")
 # Services make these calls all day, so they count only when an operator does.
 _EVERYDAY = {"Cancel", "Reschedule", "Signal", "EditTasks", "StartChain"}
 # These hold users' data. Bytes are left out whatever their name.

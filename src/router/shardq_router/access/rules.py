@@ -145,6 +145,9 @@ RULES = {
     "TaskService/Subscribe": Rule(CONSUME, lambda request: each(CONSUME, request.queues)),
     "TaskService/Settle": Rule(CONSUME, lambda request: _settling(request.settlements)),
     "TaskService/GetTask": _on_task(LOOK_UP),
+    # Both follow a wait only into queues that the caller may look up.
+    "TaskService/ExplainTask": _on_task(LOOK_UP),
+    "AdminService/ExplainQueue": Rule(READ, lambda request: [(READ, request.name)]),
     "TaskService/ListSteps": _on_task(LOOK_UP),
     "TaskService/Await": _on_task(LOOK_UP),
     "TaskService/ReadOutput": _on_task(LOOK_UP),

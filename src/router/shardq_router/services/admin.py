@@ -10,6 +10,7 @@ from shardq_router.reports.history import read_history
 from shardq_router.reports.paging import page_size, read_page_token
 from shardq_router.reports.queues import list_queues, read_queue
 from shardq_router.reports.tasks import check_filter, list_tasks, summarize_errors
+from shardq_router.reports.waiting.inquiry import explain_queue
 from shardq_router.reports.workers import list_workers
 from shardq_router.requests import validate
 from shardq_router.services.operations import OperationCalls
@@ -28,6 +29,10 @@ class AdminService(OperationCalls, ScheduleCalls, SettingsCalls, TenantCalls):
         validate.check_queue(request.name, "name")
         queue, stats = await read_queue(self._shards, request.name)
         return api.GetQueueResponse(queue=queue, stats=stats)
+
+    async def ExplainQueue(self, request: api.ExplainQueueRequest) -> api.ExplainQueueResponse:
+        validate.check_queue(request.name, "name")
+        return await explain_queue(self._shards, request.name)
 
     async def ListQueues(self, request: api.ListQueuesRequest) -> api.ListQueuesResponse:
         validate.check_key(request.prefix, "prefix")

@@ -14,6 +14,7 @@ from shardq_router.dispatch.subscribe import Subscription
 from shardq_router.intake.load import Load
 from shardq_router.intake.stream import CallStream
 from shardq_router.reports.paging import page_size, page_token, read_page_token
+from shardq_router.reports.waiting.inquiry import explain_task
 from shardq_router.requests import validate
 from shardq_router.requests.batches import batch_of
 from shardq_router.requests.edits import change, checked, edit_tasks, request_on
@@ -56,6 +57,9 @@ class TaskService:
         validate.check_key(request.after_request_id, "after_request_id")
         asked.request_id = request.after_request_id
         return api.GetTaskResponse(task=(await self._shards.call(asked, repeatable=True)).task)
+
+    async def ExplainTask(self, request: api.ExplainTaskRequest) -> api.ExplainTaskResponse:
+        return await explain_task(self._shards, validate.check_ref(request))
 
     async def Reschedule(self, request: api.RescheduleRequest) -> api.RescheduleResponse:
         return api.RescheduleResponse(task=await change(self._shards, checked(request)))

@@ -865,6 +865,7 @@ class QueueMinute(_message.Message):
     DEAD_FIELD_NUMBER: _builtins.int
     OLDEST_DUE_AGE_FIELD_NUMBER: _builtins.int
     DUE_IS_LOWER_BOUND_FIELD_NUMBER: _builtins.int
+    PEAK_PENDING_FIELD_NUMBER: _builtins.int
     known: _builtins.bool
     """False if a shard was down or changed its broker during it. The figures are then absent."""
     enqueued: _builtins.int
@@ -887,6 +888,10 @@ class QueueMinute(_message.Message):
     """At its end: dead and still retained."""
     due_is_lower_bound: _builtins.bool
     """Counting stopped early, so `due` is a lower bound."""
+    peak_pending: _builtins.int
+    """The most that were pending during it. Each shard's highest count is added up, so it may be more
+    than were pending at any one instant.
+    """
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When it began."""
@@ -911,10 +916,11 @@ class QueueMinute(_message.Message):
         dead: _builtins.int | None = ...,
         oldest_due_age: _duration_pb2.Duration | None = ...,
         due_is_lower_bound: _builtins.bool = ...,
+        peak_pending: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_completed", b"_completed", "_dead", b"_dead", "_delivered", b"_delivered", "_died", b"_died", "_due", b"_due", "_enqueued", b"_enqueued", "_failed", b"_failed", "_leased", b"_leased", "_pending", b"_pending", "completed", b"completed", "dead", b"dead", "delivered", b"delivered", "died", b"died", "due", b"due", "enqueued", b"enqueued", "failed", b"failed", "leased", b"leased", "oldest_due_age", b"oldest_due_age", "pending", b"pending", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_completed", b"_completed", "_dead", b"_dead", "_delivered", b"_delivered", "_died", b"_died", "_due", b"_due", "_enqueued", b"_enqueued", "_failed", b"_failed", "_leased", b"_leased", "_peak_pending", b"_peak_pending", "_pending", b"_pending", "completed", b"completed", "dead", b"dead", "delivered", b"delivered", "died", b"died", "due", b"due", "enqueued", b"enqueued", "failed", b"failed", "leased", b"leased", "oldest_due_age", b"oldest_due_age", "peak_pending", b"peak_pending", "pending", b"pending", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completed", b"_completed", "_dead", b"_dead", "_delivered", b"_delivered", "_died", b"_died", "_due", b"_due", "_enqueued", b"_enqueued", "_failed", b"_failed", "_leased", b"_leased", "_pending", b"_pending", "completed", b"completed", "dead", b"dead", "delivered", b"delivered", "died", b"died", "due", b"due", "due_is_lower_bound", b"due_is_lower_bound", "enqueued", b"enqueued", "failed", b"failed", "known", b"known", "leased", b"leased", "oldest_due_age", b"oldest_due_age", "pending", b"pending", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completed", b"_completed", "_dead", b"_dead", "_delivered", b"_delivered", "_died", b"_died", "_due", b"_due", "_enqueued", b"_enqueued", "_failed", b"_failed", "_leased", b"_leased", "_peak_pending", b"_peak_pending", "_pending", b"_pending", "completed", b"completed", "dead", b"dead", "delivered", b"delivered", "died", b"died", "due", b"due", "due_is_lower_bound", b"due_is_lower_bound", "enqueued", b"enqueued", "failed", b"failed", "known", b"known", "leased", b"leased", "oldest_due_age", b"oldest_due_age", "peak_pending", b"peak_pending", "pending", b"pending", "start_time", b"start_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__completed: _TypeAlias = _typing.Literal["completed"]  # noqa: Y015
     _WhichOneofArgType__completed: _TypeAlias = _typing.Literal["_completed", b"_completed"]  # noqa: Y015
@@ -932,6 +938,8 @@ class QueueMinute(_message.Message):
     _WhichOneofArgType__failed: _TypeAlias = _typing.Literal["_failed", b"_failed"]  # noqa: Y015
     _WhichOneofReturnType__leased: _TypeAlias = _typing.Literal["leased"]  # noqa: Y015
     _WhichOneofArgType__leased: _TypeAlias = _typing.Literal["_leased", b"_leased"]  # noqa: Y015
+    _WhichOneofReturnType__peak_pending: _TypeAlias = _typing.Literal["peak_pending"]  # noqa: Y015
+    _WhichOneofArgType__peak_pending: _TypeAlias = _typing.Literal["_peak_pending", b"_peak_pending"]  # noqa: Y015
     _WhichOneofReturnType__pending: _TypeAlias = _typing.Literal["pending"]  # noqa: Y015
     _WhichOneofArgType__pending: _TypeAlias = _typing.Literal["_pending", b"_pending"]  # noqa: Y015
     @_typing.overload
@@ -950,6 +958,8 @@ class QueueMinute(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__failed) -> _WhichOneofReturnType__failed | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__leased) -> _WhichOneofReturnType__leased | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__peak_pending) -> _WhichOneofReturnType__peak_pending | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__pending) -> _WhichOneofReturnType__pending | None: ...
 
@@ -1114,6 +1124,8 @@ class TaskFilter(_message.Message):
     TENANT_FIELD_NUMBER: _builtins.int
     ERROR_LINE_FIELD_NUMBER: _builtins.int
     ERROR_KIND_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
+    IS_STEP_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """Empty: every queue."""
     state: _task_pb2.TaskState.ValueType
@@ -1134,8 +1146,12 @@ class TaskFilter(_message.Message):
     """
     error_kind: _builtins.str
     """The main line is exactly this once its ids, numbers and URLs have each become `*`, as in
-    "order * not found". Set to empty for no error.
+    "order * not found". Status codes, and names such as "s3", stay. Set to empty for no error.
     """
+    worker: _builtins.str
+    """Tasks that are leased to the consumers of this name. Set to empty for those that gave none."""
+    is_step: _builtins.bool
+    """Only the tasks that have a parent, or only those that have none."""
     @_builtins.property
     def headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Tasks that have all these headers, with these values."""
@@ -1163,10 +1179,12 @@ class TaskFilter(_message.Message):
         tenant: _builtins.str | None = ...,
         error_line: _builtins.str | None = ...,
         error_kind: _builtins.str | None = ...,
+        worker: _builtins.str | None = ...,
+        is_step: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_error_kind", b"_error_kind", "_error_line", b"_error_line", "_group", b"_group", "_tenant", b"_tenant", "end_time", b"end_time", "error_kind", b"error_kind", "error_line", b"error_line", "group", b"group", "start_time", b"start_time", "tenant", b"tenant"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_error_kind", b"_error_kind", "_error_line", b"_error_line", "_group", b"_group", "_is_step", b"_is_step", "_tenant", b"_tenant", "_worker", b"_worker", "end_time", b"end_time", "error_kind", b"error_kind", "error_line", b"error_line", "group", b"group", "is_step", b"is_step", "start_time", b"start_time", "tenant", b"tenant", "worker", b"worker"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error_kind", b"_error_kind", "_error_line", b"_error_line", "_group", b"_group", "_tenant", b"_tenant", "end_time", b"end_time", "error_kind", b"error_kind", "error_line", b"error_line", "error_text", b"error_text", "group", b"group", "headers", b"headers", "key", b"key", "key_prefix", b"key_prefix", "queue", b"queue", "start_time", b"start_time", "state", b"state", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error_kind", b"_error_kind", "_error_line", b"_error_line", "_group", b"_group", "_is_step", b"_is_step", "_tenant", b"_tenant", "_worker", b"_worker", "end_time", b"end_time", "error_kind", b"error_kind", "error_line", b"error_line", "error_text", b"error_text", "group", b"group", "headers", b"headers", "is_step", b"is_step", "key", b"key", "key_prefix", b"key_prefix", "queue", b"queue", "start_time", b"start_time", "state", b"state", "tenant", b"tenant", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__error_kind: _TypeAlias = _typing.Literal["error_kind"]  # noqa: Y015
     _WhichOneofArgType__error_kind: _TypeAlias = _typing.Literal["_error_kind", b"_error_kind"]  # noqa: Y015
@@ -1174,8 +1192,12 @@ class TaskFilter(_message.Message):
     _WhichOneofArgType__error_line: _TypeAlias = _typing.Literal["_error_line", b"_error_line"]  # noqa: Y015
     _WhichOneofReturnType__group: _TypeAlias = _typing.Literal["group"]  # noqa: Y015
     _WhichOneofArgType__group: _TypeAlias = _typing.Literal["_group", b"_group"]  # noqa: Y015
+    _WhichOneofReturnType__is_step: _TypeAlias = _typing.Literal["is_step"]  # noqa: Y015
+    _WhichOneofArgType__is_step: _TypeAlias = _typing.Literal["_is_step", b"_is_step"]  # noqa: Y015
     _WhichOneofReturnType__tenant: _TypeAlias = _typing.Literal["tenant"]  # noqa: Y015
     _WhichOneofArgType__tenant: _TypeAlias = _typing.Literal["_tenant", b"_tenant"]  # noqa: Y015
+    _WhichOneofReturnType__worker: _TypeAlias = _typing.Literal["worker"]  # noqa: Y015
+    _WhichOneofArgType__worker: _TypeAlias = _typing.Literal["_worker", b"_worker"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__error_kind) -> _WhichOneofReturnType__error_kind | None: ...
     @_typing.overload
@@ -1183,7 +1205,11 @@ class TaskFilter(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__group) -> _WhichOneofReturnType__group | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__is_step) -> _WhichOneofReturnType__is_step | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__tenant) -> _WhichOneofReturnType__tenant | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__worker) -> _WhichOneofReturnType__worker | None: ...
 
 Global___TaskFilter: _TypeAlias = TaskFilter  # noqa: Y015
 
@@ -1267,8 +1293,13 @@ class SummarizeErrorsRequest(_message.Message):
 
     FILTER_FIELD_NUMBER: _builtins.int
     BY_KIND_FIELD_NUMBER: _builtins.int
+    FOLD_STEPS_FIELD_NUMBER: _builtins.int
     by_kind: _builtins.bool
     """Group by TaskFilter.error_kind, in place of error_line."""
+    fold_steps: _builtins.bool
+    """Count a workflow once: leave out the steps whose workflow is among the tasks. Other steps get
+    groups of their own.
+    """
     @_builtins.property
     def filter(self) -> Global___TaskFilter:
         """An unspecified state means dead."""
@@ -1278,10 +1309,11 @@ class SummarizeErrorsRequest(_message.Message):
         *,
         filter: Global___TaskFilter | None = ...,
         by_kind: _builtins.bool = ...,
+        fold_steps: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_kind", b"by_kind", "filter", b"filter"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_kind", b"by_kind", "filter", b"filter", "fold_steps", b"fold_steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1299,6 +1331,7 @@ class SummarizeErrorsResponse(_message.Message):
     OMITTED_GROUPS_FIELD_NUMBER: _builtins.int
     OMITTED_TASKS_FIELD_NUMBER: _builtins.int
     UNREACHABLE_SHARDS_FIELD_NUMBER: _builtins.int
+    FOLDED_STEPS_FIELD_NUMBER: _builtins.int
     sampled: _builtins.int
     """How many tasks were looked at."""
     partial: _builtins.bool
@@ -1307,6 +1340,8 @@ class SummarizeErrorsResponse(_message.Message):
     """Smaller groups that were left out."""
     omitted_tasks: _builtins.int
     """The sampled tasks that are in those."""
+    folded_steps: _builtins.int
+    """With fold_steps: the sampled tasks that were left out as their workflows' steps."""
     @_builtins.property
     def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ErrorGroup]:
         """Up to 100, the largest first."""
@@ -1324,10 +1359,11 @@ class SummarizeErrorsResponse(_message.Message):
         omitted_groups: _builtins.int = ...,
         omitted_tasks: _builtins.int = ...,
         unreachable_shards: _abc.Iterable[_builtins.str] | None = ...,
+        folded_steps: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "omitted_groups", b"omitted_groups", "omitted_tasks", b"omitted_tasks", "partial", b"partial", "sampled", b"sampled", "unreachable_shards", b"unreachable_shards"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["folded_steps", b"folded_steps", "groups", b"groups", "omitted_groups", b"omitted_groups", "omitted_tasks", b"omitted_tasks", "partial", b"partial", "sampled", b"sampled", "unreachable_shards", b"unreachable_shards"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1343,6 +1379,9 @@ class ErrorGroup(_message.Message):
     COUNT_FIELD_NUMBER: _builtins.int
     EXAMPLE_FIELD_NUMBER: _builtins.int
     PERMANENT_FIELD_NUMBER: _builtins.int
+    WORKFLOWS_FIELD_NUMBER: _builtins.int
+    OF_STEPS_FIELD_NUMBER: _builtins.int
+    EXAMPLE_STEP_FIELD_NUMBER: _builtins.int
     error: _builtins.str
     """That line, cut to 200 characters, or with by_kind its kind. As a filter's error_line, or
     error_kind, it selects exactly this group. Empty: no error.
@@ -1351,9 +1390,17 @@ class ErrorGroup(_message.Message):
     """Among the sampled tasks."""
     permanent: _builtins.int
     """How many of them a worker failed with `permanent`."""
+    workflows: _builtins.int
+    """How many of them are workflows."""
+    of_steps: _builtins.bool
+    """With fold_steps: they are all steps, whose workflows are not among the sampled tasks."""
     @_builtins.property
     def example(self) -> _task_pb2.Task:
         """One of them, without its payload and history."""
+
+    @_builtins.property
+    def example_step(self) -> _task_pb2.Task:
+        """With fold_steps: the example's step that ended last, or in turn that step's, if it was sampled."""
 
     def __init__(
         self,
@@ -1362,10 +1409,13 @@ class ErrorGroup(_message.Message):
         count: _builtins.int = ...,
         example: _task_pb2.Task | None = ...,
         permanent: _builtins.int = ...,
+        workflows: _builtins.int = ...,
+        of_steps: _builtins.bool = ...,
+        example_step: _task_pb2.Task | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["example", b"example"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["example", b"example", "example_step", b"example_step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "error", b"error", "example", b"example", "permanent", b"permanent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "error", b"error", "example", b"example", "example_step", b"example_step", "of_steps", b"of_steps", "permanent", b"permanent", "workflows", b"workflows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2612,6 +2662,7 @@ class ListTenantsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
+    INCLUDE_WITHOUT_TENANT_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """Required."""
     page_size: _builtins.int
@@ -2620,6 +2671,10 @@ class ListTenantsRequest(_message.Message):
     """From the previous response."""
     tenant: _builtins.str
     """Only this tenant, which is listed even if it has nothing. Empty: all."""
+    include_without_tenant: _builtins.bool
+    """Begin with the tasks that have no tenant, if there are any, as one more tenant with an empty
+    name. It does not count against page_size.
+    """
     def __init__(
         self,
         *,
@@ -2627,10 +2682,11 @@ class ListTenantsRequest(_message.Message):
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
         tenant: _builtins.str = ...,
+        include_without_tenant: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_without_tenant", b"include_without_tenant", "page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2739,3 +2795,57 @@ class Tenant(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Tenant: _TypeAlias = Tenant  # noqa: Y015
+
+@_typing.final
+class ExplainQueueRequest(_message.Message):
+    """Names a queue."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Required."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainQueueRequest: _TypeAlias = ExplainQueueRequest  # noqa: Y015
+
+@_typing.final
+class ExplainQueueResponse(_message.Message):
+    """Why the queue's tasks wait."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXPLANATIONS_FIELD_NUMBER: _builtins.int
+    UNREACHABLE_SHARDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def explanations(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Explanation]:
+        """One task for each cause that was found among up to 12, the longest wait first. Empty if no
+        task is due or parked.
+        """
+
+    @_builtins.property
+    def unreachable_shards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Shards that the answer had to do without."""
+
+    def __init__(
+        self,
+        *,
+        explanations: _abc.Iterable[_task_pb2.Explanation] | None = ...,
+        unreachable_shards: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explanations", b"explanations", "unreachable_shards", b"unreachable_shards"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainQueueResponse: _TypeAlias = ExplainQueueResponse  # noqa: Y015

@@ -33,6 +33,11 @@ class AdminServiceStub(object):
                 request_serializer=shardq_dot_v1_dot_admin__service__pb2.GetQueueRequest.SerializeToString,
                 response_deserializer=shardq_dot_v1_dot_admin__service__pb2.GetQueueResponse.FromString,
                 _registered_method=True)
+        self.ExplainQueue = channel.unary_unary(
+                '/shardq.v1.AdminService/ExplainQueue',
+                request_serializer=shardq_dot_v1_dot_admin__service__pb2.ExplainQueueRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_admin__service__pb2.ExplainQueueResponse.FromString,
+                _registered_method=True)
         self.ListQueues = channel.unary_unary(
                 '/shardq.v1.AdminService/ListQueues',
                 request_serializer=shardq_dot_v1_dot_admin__service__pb2.ListQueuesRequest.SerializeToString,
@@ -177,6 +182,14 @@ class AdminServiceServicer(object):
 
     def GetQueue(self, request, context):
         """Reads a queue's settings and counts. NOT_FOUND if the queue has never been used.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExplainQueue(self, request, context):
+        """ExplainTask for the due and the parked tasks of a queue that have waited longest. NOT_FOUND if
+        the queue has never been used.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -388,6 +401,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     request_deserializer=shardq_dot_v1_dot_admin__service__pb2.GetQueueRequest.FromString,
                     response_serializer=shardq_dot_v1_dot_admin__service__pb2.GetQueueResponse.SerializeToString,
             ),
+            'ExplainQueue': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExplainQueue,
+                    request_deserializer=shardq_dot_v1_dot_admin__service__pb2.ExplainQueueRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_admin__service__pb2.ExplainQueueResponse.SerializeToString,
+            ),
             'ListQueues': grpc.unary_unary_rpc_method_handler(
                     servicer.ListQueues,
                     request_deserializer=shardq_dot_v1_dot_admin__service__pb2.ListQueuesRequest.FromString,
@@ -592,6 +610,33 @@ class AdminService(object):
             '/shardq.v1.AdminService/GetQueue',
             shardq_dot_v1_dot_admin__service__pb2.GetQueueRequest.SerializeToString,
             shardq_dot_v1_dot_admin__service__pb2.GetQueueResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExplainQueue(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.AdminService/ExplainQueue',
+            shardq_dot_v1_dot_admin__service__pb2.ExplainQueueRequest.SerializeToString,
+            shardq_dot_v1_dot_admin__service__pb2.ExplainQueueResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,10 @@ class AdminServiceStub:
     """Lists the settings that someone has chosen: each queue's, and then its tenants' overrides."""
     GetQueue: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.GetQueueRequest, _admin_service_pb2.GetQueueResponse]
     """Reads a queue's settings and counts. NOT_FOUND if the queue has never been used."""
+    ExplainQueue: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ExplainQueueRequest, _admin_service_pb2.ExplainQueueResponse]
+    """ExplainTask for the due and the parked tasks of a queue that have waited longest. NOT_FOUND if
+    the queue has never been used.
+    """
     ListQueues: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListQueuesRequest, _admin_service_pb2.ListQueuesResponse]
     """Lists queues by name."""
     GetQueueHistory: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.GetQueueHistoryRequest, _admin_service_pb2.GetQueueHistoryResponse]
@@ -140,6 +144,10 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Lists the settings that someone has chosen: each queue's, and then its tenants' overrides."""
     GetQueue: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.GetQueueRequest, _admin_service_pb2.GetQueueResponse]  # type: ignore[assignment]
     """Reads a queue's settings and counts. NOT_FOUND if the queue has never been used."""
+    ExplainQueue: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ExplainQueueRequest, _admin_service_pb2.ExplainQueueResponse]  # type: ignore[assignment]
+    """ExplainTask for the due and the parked tasks of a queue that have waited longest. NOT_FOUND if
+    the queue has never been used.
+    """
     ListQueues: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListQueuesRequest, _admin_service_pb2.ListQueuesResponse]  # type: ignore[assignment]
     """Lists queues by name."""
     GetQueueHistory: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.GetQueueHistoryRequest, _admin_service_pb2.GetQueueHistoryResponse]  # type: ignore[assignment]
@@ -252,6 +260,16 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.GetQueueResponse, _abc.Awaitable[_admin_service_pb2.GetQueueResponse]]:
         """Reads a queue's settings and counts. NOT_FOUND if the queue has never been used."""
+
+    @_abc_1.abstractmethod
+    def ExplainQueue(
+        self,
+        request: _admin_service_pb2.ExplainQueueRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.ExplainQueueResponse, _abc.Awaitable[_admin_service_pb2.ExplainQueueResponse]]:
+        """ExplainTask for the due and the parked tasks of a queue that have waited longest. NOT_FOUND if
+        the queue has never been used.
+        """
 
     @_abc_1.abstractmethod
     def ListQueues(

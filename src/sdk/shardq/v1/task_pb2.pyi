@@ -213,6 +213,78 @@ FLOW_STEP_KIND_CHAIN: FlowStepKind.ValueType  # 5
 """A child chain. See StartChainRequest.parent_lease_token."""
 Global___FlowStepKind: _TypeAlias = FlowStepKind  # noqa: Y015
 
+class _WaitReason:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WaitReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitReason.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WAIT_REASON_UNSPECIFIED: _WaitReason.ValueType  # 0
+    """Not known."""
+    WAIT_REASON_FINISHED: _WaitReason.ValueType  # 1
+    """It is done, dead or cancelled."""
+    WAIT_REASON_RUNNING: _WaitReason.ValueType  # 2
+    """A consumer has it."""
+    WAIT_REASON_SIGNAL: _WaitReason.ValueType  # 3
+    """It is parked until a signal comes."""
+    WAIT_REASON_STEPS: _WaitReason.ValueType  # 4
+    """It is parked until steps or timers end."""
+    WAIT_REASON_NOT_DUE: _WaitReason.ValueType  # 5
+    """Its due time has not come."""
+    WAIT_REASON_BACKOFF: _WaitReason.ValueType  # 6
+    """An attempt has failed, and the next is not yet due."""
+    WAIT_REASON_QUEUE_PAUSED: _WaitReason.ValueType  # 7
+    """Its queue is paused, or is being deleted."""
+    WAIT_REASON_TENANT_PAUSED: _WaitReason.ValueType  # 8
+    """Its tenant is paused."""
+    WAIT_REASON_GROUP: _WaitReason.ValueType  # 9
+    """Another task of its group goes first."""
+    WAIT_REASON_BREAKER: _WaitReason.ValueType  # 10
+    """The breaker of its queue or its tenant lets no more through."""
+    WAIT_REASON_RATE_LIMIT: _WaitReason.ValueType  # 11
+    """Its queue or its tenant is at its rate_limit."""
+    WAIT_REASON_MAX_LEASED: _WaitReason.ValueType  # 12
+    """Its queue or its tenant is at its max_leased."""
+    WAIT_REASON_NO_CONSUMER: _WaitReason.ValueType  # 13
+    """No router has a consumer of its queue."""
+    WAIT_REASON_BACKLOG: _WaitReason.ValueType  # 14
+    """Nothing holds it back, but no consumer has had room for it."""
+
+class WaitReason(_WaitReason, metaclass=_WaitReasonEnumTypeWrapper):
+    """Why a task waits: the first of these that applies."""
+
+WAIT_REASON_UNSPECIFIED: WaitReason.ValueType  # 0
+"""Not known."""
+WAIT_REASON_FINISHED: WaitReason.ValueType  # 1
+"""It is done, dead or cancelled."""
+WAIT_REASON_RUNNING: WaitReason.ValueType  # 2
+"""A consumer has it."""
+WAIT_REASON_SIGNAL: WaitReason.ValueType  # 3
+"""It is parked until a signal comes."""
+WAIT_REASON_STEPS: WaitReason.ValueType  # 4
+"""It is parked until steps or timers end."""
+WAIT_REASON_NOT_DUE: WaitReason.ValueType  # 5
+"""Its due time has not come."""
+WAIT_REASON_BACKOFF: WaitReason.ValueType  # 6
+"""An attempt has failed, and the next is not yet due."""
+WAIT_REASON_QUEUE_PAUSED: WaitReason.ValueType  # 7
+"""Its queue is paused, or is being deleted."""
+WAIT_REASON_TENANT_PAUSED: WaitReason.ValueType  # 8
+"""Its tenant is paused."""
+WAIT_REASON_GROUP: WaitReason.ValueType  # 9
+"""Another task of its group goes first."""
+WAIT_REASON_BREAKER: WaitReason.ValueType  # 10
+"""The breaker of its queue or its tenant lets no more through."""
+WAIT_REASON_RATE_LIMIT: WaitReason.ValueType  # 11
+"""Its queue or its tenant is at its rate_limit."""
+WAIT_REASON_MAX_LEASED: WaitReason.ValueType  # 12
+"""Its queue or its tenant is at its max_leased."""
+WAIT_REASON_NO_CONSUMER: WaitReason.ValueType  # 13
+"""No router has a consumer of its queue."""
+WAIT_REASON_BACKLOG: WaitReason.ValueType  # 14
+"""Nothing holds it back, but no consumer has had room for it."""
+Global___WaitReason: _TypeAlias = WaitReason  # noqa: Y015
+
 @_typing.final
 class NewTask(_message.Message):
     """A task to enqueue. Its identity is (queue, group, key)."""
@@ -1473,6 +1545,106 @@ class Parent(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Parent: _TypeAlias = Parent  # noqa: Y015
+
+@_typing.final
+class Explanation(_message.Message):
+    """Why a task is not running."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    CAUSES_FIELD_NUMBER: _builtins.int
+    reason: Global___WaitReason.ValueType
+    """That of the first cause."""
+    message: _builtins.str
+    """For people: the causes' messages, one after another."""
+    @_builtins.property
+    def causes(self) -> _containers.RepeatedCompositeFieldContainer[Global___WaitCause]:
+        """The task itself, then the task in front of it or the step that it waits for, and so on. The
+        last is where the work is stuck. There are up to 16.
+        """
+
+    def __init__(
+        self,
+        *,
+        reason: Global___WaitReason.ValueType = ...,
+        message: _builtins.str = ...,
+        causes: _abc.Iterable[Global___WaitCause] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["causes", b"causes", "message", b"message", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Explanation: _TypeAlias = Explanation  # noqa: Y015
+
+@_typing.final
+class WaitCause(_message.Message):
+    """Why one task waits."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    OF_TENANT_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
+    reason: Global___WaitReason.ValueType
+    """Unspecified if this task could not be looked at, as when its shard is out of reach or the
+    caller has no right to its queue.
+    """
+    message: _builtins.str
+    """For people: the cause and the way out."""
+    queue: _builtins.str
+    """The task's queue, or "@chain" for a child chain."""
+    key: _builtins.str
+    """Its key, or the chain's id."""
+    group: _builtins.str
+    """Its group, or the chain's resource."""
+    tenant: _builtins.str
+    """Its tenant."""
+    state: Global___TaskState.ValueType
+    """Its state."""
+    step: _builtins.str
+    """Its name as a step, if the cause before this one waits for it as such."""
+    of_tenant: _builtins.bool
+    """The pause, the breaker or the limit is the tenant's, and not the queue's."""
+    worker: _builtins.str
+    """While a lease is open: the `worker` that its consumer named."""
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """When time alone ends this cause, if that is known."""
+
+    def __init__(
+        self,
+        *,
+        reason: Global___WaitReason.ValueType = ...,
+        message: _builtins.str = ...,
+        queue: _builtins.str = ...,
+        key: _builtins.str = ...,
+        group: _builtins.str = ...,
+        tenant: _builtins.str = ...,
+        state: Global___TaskState.ValueType = ...,
+        step: _builtins.str = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        of_tenant: _builtins.bool = ...,
+        worker: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "group", b"group", "key", b"key", "message", b"message", "of_tenant", b"of_tenant", "queue", b"queue", "reason", b"reason", "state", b"state", "step", b"step", "tenant", b"tenant", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WaitCause: _TypeAlias = WaitCause  # noqa: Y015
 
 FIELD_LEVEL_FIELD_NUMBER: _builtins.int
 RPC_LEVEL_FIELD_NUMBER: _builtins.int

@@ -58,6 +58,11 @@ class TaskServiceStub(object):
                 request_serializer=shardq_dot_v1_dot_task__service__pb2.GetTaskRequest.SerializeToString,
                 response_deserializer=shardq_dot_v1_dot_task__service__pb2.GetTaskResponse.FromString,
                 _registered_method=True)
+        self.ExplainTask = channel.unary_unary(
+                '/shardq.v1.TaskService/ExplainTask',
+                request_serializer=shardq_dot_v1_dot_task__service__pb2.ExplainTaskRequest.SerializeToString,
+                response_deserializer=shardq_dot_v1_dot_task__service__pb2.ExplainTaskResponse.FromString,
+                _registered_method=True)
         self.Reschedule = channel.unary_unary(
                 '/shardq.v1.TaskService/Reschedule',
                 request_serializer=shardq_dot_v1_dot_task__service__pb2.RescheduleRequest.SerializeToString,
@@ -178,6 +183,14 @@ class TaskServiceServicer(object):
 
     def GetTask(self, request, context):
         """Reads a task. NOT_FOUND if it is unknown or no longer retained.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExplainTask(self, request, context):
+        """Says why a task is not running, and follows the task in front of it or its open steps to where
+        the work is stuck. NOT_FOUND as GetTask. UNAVAILABLE only if the task's own shard is down.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -312,6 +325,11 @@ def add_TaskServiceServicer_to_server(servicer, server):
                     servicer.GetTask,
                     request_deserializer=shardq_dot_v1_dot_task__service__pb2.GetTaskRequest.FromString,
                     response_serializer=shardq_dot_v1_dot_task__service__pb2.GetTaskResponse.SerializeToString,
+            ),
+            'ExplainTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExplainTask,
+                    request_deserializer=shardq_dot_v1_dot_task__service__pb2.ExplainTaskRequest.FromString,
+                    response_serializer=shardq_dot_v1_dot_task__service__pb2.ExplainTaskResponse.SerializeToString,
             ),
             'Reschedule': grpc.unary_unary_rpc_method_handler(
                     servicer.Reschedule,
@@ -543,6 +561,33 @@ class TaskService(object):
             '/shardq.v1.TaskService/GetTask',
             shardq_dot_v1_dot_task__service__pb2.GetTaskRequest.SerializeToString,
             shardq_dot_v1_dot_task__service__pb2.GetTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExplainTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shardq.v1.TaskService/ExplainTask',
+            shardq_dot_v1_dot_task__service__pb2.ExplainTaskRequest.SerializeToString,
+            shardq_dot_v1_dot_task__service__pb2.ExplainTaskResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -73,6 +73,10 @@ class TaskServiceStub:
     """
     GetTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.GetTaskRequest, _task_service_pb2.GetTaskResponse]
     """Reads a task. NOT_FOUND if it is unknown or no longer retained."""
+    ExplainTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.ExplainTaskRequest, _task_service_pb2.ExplainTaskResponse]
+    """Says why a task is not running, and follows the task in front of it or its open steps to where
+    the work is stuck. NOT_FOUND as GetTask. UNAVAILABLE only if the task's own shard is down.
+    """
     Reschedule: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.RescheduleRequest, _task_service_pb2.RescheduleResponse]
     """Moves a pending task either way, or revives a dead or cancelled one with fresh attempts
     and no past expiry. FAILED_PRECONDITION if it is leased or done; NOT_FOUND if unknown.
@@ -172,6 +176,10 @@ class TaskServiceAsyncStub(TaskServiceStub):
     """
     GetTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.GetTaskRequest, _task_service_pb2.GetTaskResponse]  # type: ignore[assignment]
     """Reads a task. NOT_FOUND if it is unknown or no longer retained."""
+    ExplainTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.ExplainTaskRequest, _task_service_pb2.ExplainTaskResponse]  # type: ignore[assignment]
+    """Says why a task is not running, and follows the task in front of it or its open steps to where
+    the work is stuck. NOT_FOUND as GetTask. UNAVAILABLE only if the task's own shard is down.
+    """
     Reschedule: _aio.UnaryUnaryMultiCallable[_task_service_pb2.RescheduleRequest, _task_service_pb2.RescheduleResponse]  # type: ignore[assignment]
     """Moves a pending task either way, or revives a dead or cancelled one with fresh attempts
     and no past expiry. FAILED_PRECONDITION if it is leased or done; NOT_FOUND if unknown.
@@ -304,6 +312,16 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_task_service_pb2.GetTaskResponse, _abc.Awaitable[_task_service_pb2.GetTaskResponse]]:
         """Reads a task. NOT_FOUND if it is unknown or no longer retained."""
+
+    @_abc_1.abstractmethod
+    def ExplainTask(
+        self,
+        request: _task_service_pb2.ExplainTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.ExplainTaskResponse, _abc.Awaitable[_task_service_pb2.ExplainTaskResponse]]:
+        """Says why a task is not running, and follows the task in front of it or its open steps to where
+        the work is stuck. NOT_FOUND as GetTask. UNAVAILABLE only if the task's own shard is down.
+        """
 
     @_abc_1.abstractmethod
     def Reschedule(

@@ -91,6 +91,13 @@ class Allowance:
             return min(leases, by_rate), NEVER
         return 0, pacer.next_room(usable.permits)
 
+    def spare(self, now: int, leased: int) -> tuple[int, int]:
+        """The deliveries that its share of the rate allows now, and those that its leases do."""
+        self._advance(now)
+        usable, pacer = self._usable, self._pacer
+        by_rate = pacer.room(usable.permits) + max(usable.burst - pacer.burst_used, 0)
+        return by_rate, usable.leases - leased
+
     def pace(self) -> float:
         """The time between two deliveries that its permits allow."""
         if self.breaker == BREAKER_PHASE_PROBING:

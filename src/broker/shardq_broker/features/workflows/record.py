@@ -12,6 +12,7 @@ from shardq_broker.core.rows import CANCELLED, DONE, HELD, KEPT, PARENT, PARKED,
 from shardq_broker.core.runs import make_pending
 from shardq_broker.core.shard import Shard
 from shardq_broker.features.workflows.seen import lease_notes
+from shardq_broker.features.workflows.stretches import count_open
 from shardq_cluster.format.identity import identity_in, names_of, slot_of
 from shardq_cluster.format.records import FLOW_STEPS
 from shardq_cluster.format.times import micros, timestamp
@@ -90,6 +91,7 @@ class Record:
             self.details.open_timers += 1
         self.flow.open += 1
         self.put(self.identity_of(entry.name), entry, alarm_at)
+        count_open(self.details, entry.revision, 1)
 
     def end(self, entry: api.FlowStep) -> None:
         """For an open step, whose entry has been given its final state."""
@@ -185,6 +187,7 @@ class Record:
 
     def _count_as_closed(self, entry: api.FlowStep) -> None:
         self.flow.open -= 1
+        count_open(self.details, entry.revision, -1)
         if entry.kind == api.FLOW_STEP_KIND_TIMER:
             # Timers from format 2 were not counted.
             self.details.open_timers = max(self.details.open_timers - 1, 0)
@@ -213,6 +216,7 @@ def forget_record(row: Row) -> None:
             details.successor.flow_events = 0
         for name in ("flow_state", "seen", "lease_notes", "open_timers", "legacy", "held_groups"):
             details.ClearField(name)
+        details.ClearField("open_by_stretch")
         row.write_details(details)
         row.flags &= ~(PARENT | KEPT | HELD)
 

@@ -23,14 +23,17 @@ async def load_task(turn: Turn, identity: bytes, *, payload: bool = True) -> Row
         return None
     row = turn.shard.retained(identity)
     if row is None:
-        queue, group, key = names_of(identity)
-        if queue.startswith(INTERNAL):
-            raise NotFound(
-                f"there is no {queue[1:]} {quoted(key)}" + (f" on {quoted(group)}" if group else "")
-            )
-        within = f" of group {quoted(group)}" if group else ""
-        raise NotFound(f"queue {queue} has no task {quoted(key)}{within}")
+        raise no_such_task(identity)
     return row if await turn.load_bodies([row], payloads=payload) else None
+
+
+def no_such_task(identity: bytes) -> NotFound:
+    queue, group, key = names_of(identity)
+    if queue.startswith(INTERNAL):
+        on = f" on {quoted(group)}" if group else ""
+        return NotFound(f"there is no {queue[1:]} {quoted(key)}{on}")
+    within = f" of group {quoted(group)}" if group else ""
+    return NotFound(f"queue {queue} has no task {quoted(key)}{within}")
 
 
 async def load_expected(turn: Turn, call: LinkCall) -> Row | None:

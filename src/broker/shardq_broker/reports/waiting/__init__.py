@@ -1,0 +1,1 @@
+"""What one shard knows of why tasks wait. The router puts the shards' parts together."""

@@ -1,0 +1,1 @@
+"""Why tasks wait: one answer, put together from the shards' parts."""
