@@ -365,7 +365,13 @@ def test_random_payloads_are_written_as_released_and_never_with_a_secret_masked(
         value = shapes.rng.choice([shapes.model, shapes.dataclass])(2)[1]()
         with suppress(shardq.InvalidArgument):
             data = encode(value, "it")
-            assert data == to_json(value) and b"*****" not in data, seed
+            assert b"*****" not in data, seed
+            if b"$base64" in data:
+                # The release refused these.
+                with pytest.raises(ValueError, match="utf-8"):
+                    to_json(value)
+            else:
+                assert data == to_json(value), seed
             sent += 1
     assert 10 < sent < 60
 

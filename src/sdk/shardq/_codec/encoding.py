@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic_core import ValidationError, from_json, to_json
 
+from shardq._codec.binary import BASE64, with_binary_wrapped
 from shardq._codec.comparison import UNREAD, difference, harm, harm_in_keys
 from shardq._codec.model_json import InputAdapter, Schema
 from shardq._codec.parts import SCALARS
@@ -21,6 +22,7 @@ Decoder = Callable[[bytes], Any]
 _RAW = (bytes, bytearray, memoryview)
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _PLAIN = SCALARS | {dict, list, bytes}
+_BINARY_MARK = to_json(BASE64)
 
 
 class TypedCodec:
@@ -29,20 +31,28 @@ class TypedCodec:
     def __init__(self, kind: Any) -> None:
         from pydantic import TypeAdapter
 
-        self._adapter = TypeAdapter(kind)
-        self.schema: Schema = self._adapter.core_schema
+        self.adapter = TypeAdapter(kind)
+        self.schema: Schema = self.adapter.core_schema
         self._input = InputAdapter(self.schema)
 
     def decode(self, data: bytes) -> Any:
         data = data or b"null"
+        if self._input.has_bytes and _BINARY_MARK in data:
+            # pydantic's JSON has no way to hold these bytes.
+            return self.adapter.validate_python(self._input.adapt(from_json(data)), strict=False)
         if self._input.is_needed:
             data = to_json(self._input.adapt(from_json(data)))
-        return self._adapter.validate_json(data)
+        return self.adapter.validate_json(data)
 
     def write(self, value: object, only_field: str = "") -> bytes:
         """Unchecked."""
         include = {only_field} if only_field else None
-        return self._adapter.dump_json(value, include=include, by_alias=True, warnings=False)
+        try:
+            return self.adapter.dump_json(value, include=include, by_alias=True, warnings=False)
+        except ValueError:
+            if not self._input.has_bytes or (wrapped := _wrapped(value)) is value:
+                raise
+        return self.adapter.dump_json(wrapped, include=include, by_alias=True, warnings=False)
 
     def encode(self, value: object, name: str) -> bytes:
         try:
@@ -85,7 +95,7 @@ def encode_unchecked(value: object, name: str) -> bytes:
         data = bytes(value)
     else:
         try:
-            data = to_json(value)
+            data = _untyped_json(value)
             _refuse_non_numbers(data)
         except ValueError as error:
             raise InvalidArgument(f"{name} cannot be encoded as JSON: {error}") from None
@@ -95,6 +105,24 @@ def encode_unchecked(value: object, name: str) -> bytes:
             "store it elsewhere and send a reference"
         )
     return data
+
+
+def _untyped_json(value: object) -> bytes:
+    """Only a model or a dataclass says which of its parts are bytes."""
+    try:
+        return to_json(value)
+    except ValueError:
+        kind: type = type(value)
+        if not (codec := own_codec(kind)) or _wrapped(value) is value:
+            raise
+    return codec.write(value)
+
+
+def _wrapped(value: object) -> object:
+    try:
+        return with_binary_wrapped(value)
+    except RecursionError:  # It contains itself, which pydantic's error says.
+        return value
 
 
 def _harm_in(value: Any, data: bytes | None = None) -> str | None:
@@ -117,7 +145,7 @@ def _harm_in_object(value: Any, data: bytes | None) -> str | None:
     if not (codec := own_codec(kind)):
         return None
     name = kind.__name__
-    arrived, fault = codec.round_trip(value, data or to_json(value), name)
+    arrived, fault = codec.round_trip(value, data or _untyped_json(value), name)
     try:
         return fault and harm(value, arrived, name)
     except Exception:

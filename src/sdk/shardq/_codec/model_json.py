@@ -1,7 +1,7 @@
 """Turns the JSON that pydantic writes for a type into the JSON that it reads for that type.
 
-The two differ for aliases, computed fields and `Json[...]`. Workers in other languages rely on
-what is written, so it is the reading side that adapts. JSON that pydantic reads already is kept.
+The two differ for aliases, computed fields, `Json[...]` and binary data. Workers in other languages
+rely on what is written, so it is the reading side that adapts. JSON that pydantic reads is kept.
 """
 
 from collections.abc import Iterator, Mapping
@@ -9,6 +9,8 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from pydantic_core import to_json
+
+from shardq._codec.binary import unwrapped
 
 Schema: TypeAlias = Mapping[str, Any]
 KeyPath: TypeAlias = list[str | int]
@@ -27,6 +29,7 @@ class InputAdapter:
         parts = list(_parts(schema))
         self._definitions = {part["ref"]: part for part in parts if "ref" in part}
         self.is_needed = any(map(_is_asymmetric, parts))
+        self.has_bytes = any(part["type"] == "bytes" for part in parts)
 
     def adapt(self, data: Any) -> Any:
         return self._adapt(self._schema, data, exact=False)
@@ -38,6 +41,8 @@ class InputAdapter:
                 return self._adapt(self._definitions[schema["schema_ref"]], data, exact=exact)
             case ("nullable", None) | ("json", str()):
                 return data
+            case "bytes", dict() if isinstance(binary := unwrapped(data), bytes):
+                return binary
             case "json", _:
                 return to_json(self._adapt(schema.get("schema", _ANY), data, exact=exact)).decode()
             case "model-fields" | "typed-dict" | "dataclass-args", dict():
