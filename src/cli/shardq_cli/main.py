@@ -20,6 +20,7 @@ _SECTIONS = {
     "Tasks": {
         "produce": "enqueue publish call",
         "task": "get await reschedule cancel signal tasks",
+        "schema": "schema",
     },
     "Workflows": {
         "schedule": "schedules schedule",
@@ -38,7 +39,7 @@ _SECTIONS = {
     },
 }
 # The SDK defines these, so that the client package has them too.
-_OF_THE_SDK = ("celery", "worker", "push", "outbox", "workflow")
+_OF_THE_SDK = ("celery", "worker", "push", "outbox", "workflow", "schema")
 _MODULES = {
     name: module
     for section in _SECTIONS.values()

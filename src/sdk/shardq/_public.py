@@ -2,6 +2,7 @@
 
 from shardq._client.bulk import ErrorGroup, Operation
 from shardq._client.clients import AsyncClient, Client
+from shardq._client.declaring import Declaring
 from shardq._client.outbox.within import AsyncWithin, Within, Written
 from shardq._client.producing import EnqueueCounts, Enqueued, TaskFailed
 from shardq._client.queues import (
@@ -16,6 +17,8 @@ from shardq._client.queues import (
 from shardq._client.schedules import Firing, Schedule, SkippedTicks
 from shardq._client.tenants import Breaker, Tenant, TenantLimits
 from shardq._consumer.stream import TaskStream
+from shardq._functions.declared import declare
+from shardq._functions.dependencies import Depends
 from shardq._functions.function import AsyncTaskFunction, TaskFunction, TaskTemplate
 from shardq._functions.handle import TaskHandle
 from shardq._model.chain import Chain, ChainFailed, Step, StepStatus, TaskRef
@@ -23,6 +26,7 @@ from shardq._model.new_task import NewTask
 from shardq._model.outcomes import Done, Fail, NotNow, Outcome, Park, Retry, RunAgain
 from shardq._model.steps import FlowStatus, FlowStep, Parent, StepFailed, WorkflowError
 from shardq._model.task import Attempt, Task
+from shardq._relay.lifespan import Lifespan
 from shardq._worker.context import current_task
 from shardq._worker.worker import Worker
 from shardq._workflows.flow import Flow
@@ -42,6 +46,8 @@ from shardq.errors import (
 )
 from shardq.protocol.reasons import Reason
 
+Declaring.new_template = declare
+
 __all__ = [
     "AsyncClient",
     "AsyncTaskFunction",
@@ -54,6 +60,7 @@ __all__ = [
     "Cluster",
     "DeadlineExceeded",
     "DecodeError",
+    "Depends",
     "Done",
     "EnqueueCounts",
     "Enqueued",
@@ -66,6 +73,7 @@ __all__ = [
     "FlowStatus",
     "FlowStep",
     "InvalidArgument",
+    "Lifespan",
     "NewTask",
     "NotFound",
     "NotNow",

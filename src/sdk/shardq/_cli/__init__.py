@@ -6,13 +6,21 @@ from shardq._cli.celery import celery as celery_command
 from shardq._cli.outbox import outbox as outbox_command
 from shardq._cli.push import push as push_command
 from shardq._cli.root import RootGroup
+from shardq._cli.schema import schema as schema_command
 from shardq._cli.worker import worker as worker_command
 from shardq._cli.workflow import workflow as workflow_command
 
 
 @click.group(
     cls=RootGroup,
-    commands=[worker_command, workflow_command, push_command, outbox_command, celery_command],
+    commands=[
+        worker_command,
+        workflow_command,
+        schema_command,
+        push_command,
+        outbox_command,
+        celery_command,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.option("--target", metavar="ADDRS", help="The routers.")

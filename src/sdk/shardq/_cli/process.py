@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from importlib import import_module
+from types import ModuleType
 
 import shardq
 from shardq._cli.exits import Exit, Failure
@@ -88,11 +89,11 @@ def _make(load: "Callable[[], shardq.Worker]") -> "shardq.Worker":
         raise Failure("Loading the tasks failed.", Exit.USAGE) from None
 
 
-def load_worker(app: str) -> "shardq.Worker":
-    module_name, name = module_name_of(app), app.partition(":")[2] or "worker"
+def load_module(app: str) -> ModuleType:
+    module_name = module_name_of(app)
     sys.path.insert(0, os.getcwd())
     try:
-        module = import_module(module_name)
+        return import_module(module_name)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(
             f"{error.name}."
@@ -100,6 +101,11 @@ def load_worker(app: str) -> "shardq.Worker":
             raise Failure(f"No module {module_name!r} in {os.getcwd()}.", Exit.USAGE) from None
         traceback.print_exc()
         raise Failure(f"Importing {module_name!r} failed.", Exit.USAGE) from None
+
+
+def load_worker(app: str) -> "shardq.Worker":
+    module_name, name = module_name_of(app), app.partition(":")[2] or "worker"
+    module = load_module(app)
     found = getattr(module, name, None)
     if isinstance(found, shardq.Worker):
         return found

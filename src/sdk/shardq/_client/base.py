@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 
 from shardq._client.caller import Caller
 from shardq._client.faces import operation
+from shardq._model import propagation
 from shardq._model.times import Span, positive_seconds
 from shardq._transport.endpoint import File, find_endpoint
 from shardq._transport.runtimes import Runtime
@@ -35,16 +36,22 @@ class Base:
         tls_ca: File = None,
         tls_cert: File = None,
         tls_key: File = None,
+        propagate: propagation.Variables | None = None,
     ) -> None:
         """Nothing is read or opened until the first call.
 
         `target` is routers' addresses, separated by commas. `timeout` bounds each call, retries
-        included. Any other argument that is left out comes from the environment variable of its
-        name, as in SHARDQ_TARGET. An `SSLContext` as `tls` is given the files, and no other CA.
+        included. A target, a token or a setting of TLS that is left out comes from the variable of
+        its name, as in SHARDQ_TARGET. An `SSLContext` as `tls` is given the files, and no other CA.
+
+        `propagate` maps the names of headers to ContextVars. An enqueue stores each one's value in
+        its header, and a worker with this client sets it again around the task's handler.
         """
         settings = partial(find_endpoint, target, token, tls, tls_ca, tls_cert, tls_key)
+        seconds = positive_seconds(timeout, "timeout")
+        propagated = propagation.checked({} if propagate is None else propagate)
         # For the rest of the SDK. Programs have `rpc`.
-        self.caller = Caller(settings, positive_seconds(timeout, "timeout"), self._runtime_type())
+        self.caller = Caller(settings, seconds, self._runtime_type(), propagated)
         _clients.add(self)
 
     @operation

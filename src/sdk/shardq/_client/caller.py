@@ -7,6 +7,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from shardq._client.request_ids import stamped
+from shardq._model.propagation import Variables
 from shardq._model.times import Span, positive_seconds
 from shardq._transport.connection import Connection
 from shardq._transport.endpoint import Endpoint
@@ -22,18 +23,23 @@ _inherited: list[object] = []
 
 class Caller:
     def __init__(
-        self, find_endpoint: Callable[[], Endpoint], timeout: float, runtime: Runtime
+        self,
+        find_endpoint: Callable[[], Endpoint],
+        timeout: float,
+        runtime: Runtime,
+        propagated: Variables,
     ) -> None:
         self.find_endpoint = find_endpoint
         self.timeout = timeout
         self.runtime = runtime
+        self.propagated = propagated
         # Each has its owner's connection. No lock guards this: one that is held during a fork
         # would stay held in the child.
         self._gatherers: dict[Owner, Gatherer] = {}
 
     def twin(self, runtime: Runtime) -> "Caller":
         """The same settings, with connections of its own."""
-        return Caller(self.find_endpoint, self.timeout, runtime)
+        return Caller(self.find_endpoint, self.timeout, runtime, self.propagated)
 
     def gatherer(self) -> Gatherer:
         """It reads the settings if no call has yet."""

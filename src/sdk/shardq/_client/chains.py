@@ -9,7 +9,7 @@ from shardq._client.base import Base
 from shardq._client.child_chains import default_id, require_same_payloads
 from shardq._client.faces import iteration, operation
 from shardq._client.producing import Enqueued
-from shardq._model import tracing
+from shardq._model import propagation, tracing
 from shardq._model.chain import Chain, ChainFailed, ChainState, Step, TaskRef
 from shardq._model.messages import build, to_record
 from shardq._model.new_task import new_key
@@ -153,6 +153,7 @@ class Chains(Base):
                 yield to_record(Chain, chain)
 
     async def _start_chain(self, request: api.StartChainRequest) -> api.Chain:
+        propagation.stamp(self.caller.propagated, (request,))
         with tracing.sending("start_chain", "", (request,)):
             chain: api.Chain = (await self.caller.call(request)).chain
         return chain

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 from shardq._client.bulk import Bulk
 from shardq._client.chains import Chains
 from shardq._client.consuming import Consuming
+from shardq._client.declaring import Declaring
 from shardq._client.faces import AsyncFace, BlockingFace
 from shardq._client.outbox.within import AsyncWithin, Within
 from shardq._client.producing import Producing
@@ -17,7 +18,7 @@ from shardq._client.tenants import Tenants
 from shardq._transport.runtimes import Asyncio, Blocking
 
 
-class Methods(Producing, Consuming, Tasks, Queues, Tenants, Bulk, Schedules, Chains):
+class Methods(Producing, Consuming, Tasks, Queues, Tenants, Bulk, Schedules, Chains, Declaring):
     pass
 
 
@@ -64,6 +65,16 @@ def twin_of(client: Client) -> Client:
     """The same settings, with connections of its own."""
     twin = copy.copy(client)
     twin.caller = client.caller.twin(Blocking())
+    return twin
+
+
+def blocking_twin(client: Client | AsyncClient) -> Client:
+    """The client itself, or a Client with its settings whose `async_twin` it is."""
+    if isinstance(client, Client):
+        return client
+    twin = Client()
+    twin.caller = client.caller.twin(Blocking())
+    _async_twins[twin] = client
     return twin
 
 

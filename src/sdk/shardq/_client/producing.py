@@ -10,7 +10,7 @@ from shardq._client.base import Base
 from shardq._client.faces import operation
 from shardq._client.request_ids import stamp
 from shardq._codec import decode, decoder_for
-from shardq._model import tracing
+from shardq._model import propagation, tracing
 from shardq._model.messages import build, words_of
 from shardq._model.new_task import NewTask, TaskOptions, message_of, new_key, new_message
 from shardq._model.task import Task, TaskState
@@ -71,6 +71,8 @@ class Producing(Base):
     async def _enqueue(self, task: task_pb2.NewTask, seconds: float) -> Enqueued:
         task.key = task.key or new_key()
         stamp([task])
+        if self.caller.propagated:
+            propagation.stamp(self.caller.propagated, (task,))
         with tracing.sending("enqueue", task.queue, (task,)):
             try:
                 result = await self.caller.gatherer().enqueue(task, seconds)
@@ -97,6 +99,7 @@ class Producing(Base):
                     if not task.key:
                         task.key = new_key()
                 stamp(batch)
+                propagation.stamp(self.caller.propagated, batch)
                 with tracing.sending("enqueue", "" if len(queues) > 1 else min(queues), batch):
                     async for part, answer in self._enqueue_parts(request, batch):
                         if isinstance(answer, Error):
@@ -135,6 +138,7 @@ class Producing(Base):
         """Enqueue a copy in every queue whose `topics` match. Returns those queues."""
         task = new_message("", payload, options)
         task.key = task.key or new_key()
+        propagation.stamp(self.caller.propagated, (task,))
         with tracing.sending("publish", topic, (task,)):
             request = build(
                 api.PublishRequest, topic=topic, tasks=[task], allow_unrouted=allow_unrouted
@@ -160,6 +164,7 @@ class Producing(Base):
         expiry = None if seconds == math.inf else datetime.now(UTC) + timedelta(seconds=seconds)
         task = new_message(queue, payload, {"max_attempts": 1, "expire_time": expiry, **options})
         task.key = task.key or new_key()
+        propagation.stamp(self.caller.propagated, (task,))
         late = DeadlineExceeded(f"task {task.key!r} in {queue} did not end within {seconds:g} s")
         try:
             with tracing.sending("call", queue, (task,)):

@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from shardq import errors
 from shardq._client.clients import Client
@@ -28,8 +28,22 @@ _ATTEMPT_SECONDS = 15
 _REFUSALS = (errors.InvalidArgument, errors.PermissionDenied, errors.FailedPrecondition)
 
 
+class Watcher(Protocol):
+    """Hears of the cluster's answers, before any `OnSettled` does."""
+
+    def on_refused(self, substitutes: Sequence[Settlement]) -> None:
+        """These failures are sent in place of settlements that were rejected."""
+
+    def on_answered(
+        self, sent: Sequence[Settlement], results: Sequence[SettleResult], repeated: bool
+    ) -> None: ...
+
+
 class Settler:
-    def __init__(self, client: Client, submit: Callable[[Work], None]) -> None:
+    def __init__(
+        self, client: Client, submit: Callable[[Work], None], watcher: Watcher | None = None
+    ) -> None:
+        self._watcher = watcher
         self._client = client
         self._submit = submit
         self._lock = threading.Lock()
@@ -70,7 +84,7 @@ class Settler:
     def _send(self, entries: list[_Queued], *, repeated: bool) -> None:
         answered, settlements = True, [each for _, _, some in entries for each in some]
         try:
-            stale = self._deliver(settlements)
+            stale = self._deliver(settlements, repeated)
         except errors.Error as error:
             if not repeated:
                 log.warning("cannot settle %d tasks yet: %s", len(settlements), error)
@@ -87,12 +101,18 @@ class Settler:
             with self._lock:
                 self._unanswered += entries
 
-    def _deliver(self, settlements: list[Settlement]) -> int:
+    def _deliver(self, settlements: list[Settlement], repeated: bool) -> int:
         """Returns how many were stale."""
         results = self._ask(settlements)
+        if self._watcher:
+            self._watcher.on_answered(settlements, results, repeated)
         if substitutes := substitutes_for_rejected(settlements, results):
-            log.warning("%d tasks die, as %r", len(substitutes), substitutes[0].fail.error)
-            self._ask(substitutes)
+            if self._watcher:
+                self._watcher.on_refused(substitutes)
+                self._watcher.on_answered(substitutes, self._ask(substitutes), repeated)
+            else:
+                log.warning("%d tasks die, as %r", len(substitutes), substitutes[0].fail.error)
+                self._ask(substitutes)
         return [result.outcome for result in results].count(SETTLE_OUTCOME_STALE)
 
     def _ask(self, settlements: Sequence[Settlement]) -> list[SettleResult]:

@@ -10,8 +10,10 @@ from typing import Any, Never, NoReturn, Union, get_args, get_origin
 from pydantic_core import to_json
 
 from shardq._codec import Decoder, TypedCodec, decode, decoder_for
+from shardq._codec.json_schema import schema_of, schema_of_object
+from shardq._functions.dependencies import Dependency, dependencies_of
 from shardq._model.callables import resolve
-from shardq._model.outcomes import Done, Fail, Outcome
+from shardq._model.outcomes import Done, Outcome, unusable
 from shardq._model.task import Task
 from shardq.errors import DecodeError, InvalidArgument
 
@@ -34,17 +36,48 @@ class Signature:
         """The first `leading` parameters are not in the payload; `call` is given them."""
         self._function = function
         self._name = name
-        whole = inspect.signature(function)
-        parameters = list(whole.parameters.values())[leading:]
-        self._signature = whole.replace(parameters=parameters)
-        self._named = {each.name: each for each in parameters if each.kind != each.VAR_KEYWORD}
-        self._kwargs = next((each.name for each in parameters if each.name not in self._named), "")
-        self._positional = [
-            each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD
-        ]
+        self._whole = inspect.signature(function)
+        self._parameters = list(self._whole.parameters.values())[leading:]
+        self._kwargs = next((it.name for it in self._parameters if it.kind == it.VAR_KEYWORD), "")
+        self._has_varargs = any(each.kind == each.VAR_POSITIONAL for each in self._parameters)
 
     def check(self) -> None:
         _ = self._codecs, self._result_codec
+
+    @cached_property
+    def dependencies(self) -> dict[str, Dependency]:
+        """They are not in the payload either."""
+        # An annotation that cannot be resolved yet may be one, so this must not be cached then.
+        found = dependencies_of(self._function)
+        for each in self._parameters:
+            try:
+                if each.name not in found:
+                    resolve(each.annotation, self._function)
+            except Exception as error:
+                raise self._unusable(repr(each.name), error) from None
+        return found
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        """Of what a caller gives."""
+        given = [each for each in self._parameters if each.name not in self.dependencies]
+        return self._whole.replace(parameters=given)
+
+    @cached_property
+    def _named(self) -> dict[str, inspect.Parameter]:
+        return {name: it for name, it in self._signature.parameters.items() if name != self._kwargs}
+
+    @cached_property
+    def _positional(self) -> list[str]:
+        return [name for name, it in self._named.items() if it.kind <= it.POSITIONAL_OR_KEYWORD]
+
+    def payload_schema(self) -> dict[str, Any]:
+        codecs = {name: self._codecs[name] for name in self._named}
+        required = [name for name, each in self._named.items() if _is_required(each)]
+        return schema_of_object(codecs, required, self._codecs.get(self._kwargs))
+
+    def result_schema(self) -> dict[str, Any]:
+        return schema_of(self._result_type, "serialization")
 
     def by_name(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments that were given, unchecked. Those for `*args` are under "*"."""
@@ -62,8 +95,11 @@ class Signature:
 
     def encode_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:
         """An argument that is left out takes the default of the worker's code."""
+        if kwargs and (supplied := kwargs.keys() & self.dependencies.keys()):
+            raise WrongArguments(f"{self._name}(): {min(supplied)!r} is a dependency; leave it out")
+        signature = self._signature
         try:
-            given = self._signature.bind(*args, **kwargs).arguments
+            given = signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise WrongArguments(f"{self._name}(): {error}") from None
         further = given.pop(self._kwargs, {})
@@ -86,11 +122,7 @@ class Signature:
         if not self._kwargs and (unknown := given.keys() - self._named.keys()):
             raise UnknownArgument(f"{self._name}() has no argument {min(unknown)[:80]!r}")
         for name, each in self._named.items():
-            if (
-                name not in given
-                and each.default is each.empty
-                and each.kind != each.VAR_POSITIONAL
-            ):
+            if name not in given and _is_required(each):
                 raise DecodeError(f"the payload lacks {self._name}'s argument {name!r}")
         return {
             name: decode(to_json(value), f"the argument {name[:80]!r}", self._codec(name).decode)
@@ -99,28 +131,30 @@ class Signature:
 
     def call(self, arguments: Mapping[str, Any], *leading: object) -> Any:
         args, kwargs = list(leading), dict(arguments)
-        has_varargs = any(each.kind == each.VAR_POSITIONAL for each in self._named.values())
-        for name, each in self._named.items():
+        for each in self._parameters:
+            name = each.name
             if each.kind == each.VAR_POSITIONAL:
                 args += kwargs.pop(name, [])
             elif each.kind == each.POSITIONAL_ONLY or (
-                each.kind == each.POSITIONAL_OR_KEYWORD and (has_varargs or name in kwargs)
+                each.kind == each.POSITIONAL_OR_KEYWORD and (self._has_varargs or name in kwargs)
             ):
                 args.append(kwargs.pop(name, each.default))
             else:
                 break
         return self._function(*args, **kwargs)
 
-    def handle(self, task: Task) -> object:
+    def handle(self, task: Task, /, **injected: object) -> object:
         """The handler for a `def`."""
+        arguments = task.payload | injected if injected else task.payload
         try:
-            return self.encode_result(self.call(task.payload))
+            return self.encode_result(self.call(arguments))
         except Done as done:
             raise self.encode_result(done) from None  # type: ignore[misc]
 
-    async def handle_async(self, task: Task) -> object:
+    async def handle_async(self, task: Task, /, **injected: object) -> object:
+        arguments = task.payload | injected if injected else task.payload
         try:
-            return self.encode_result(await self.call(task.payload))
+            return self.encode_result(await self.call(arguments))
         except Done as done:
             raise self.encode_result(done) from None  # type: ignore[misc]
 
@@ -137,7 +171,7 @@ class Signature:
         try:
             data = self._result_codec.encode(returned, "the result")
         except InvalidArgument as error:
-            return Fail(f"{self._name}() ran, but {error}; see its return annotation")
+            return unusable(f"{self._name}() ran, but {error}; see its return annotation")
         return None if returned is None else data
 
     @cached_property
@@ -162,7 +196,7 @@ class Signature:
     @cached_property
     def _result_type(self) -> Any:
         """Outcomes are left out: `Receipt | Retry` gives `Receipt`."""
-        kind = resolve(self._signature.return_annotation, self._function)
+        kind = resolve(self._whole.return_annotation, self._function)
         members = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
         if kind in (Never, NoReturn):
             return Any
@@ -177,6 +211,10 @@ class Signature:
 
     def _unusable(self, subject: str, error: Exception) -> InvalidArgument:
         return InvalidArgument(f"{self._name} has an unusable annotation for {subject}: {error}")
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    return parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL
 
 
 def _is_outcome(kind: object) -> bool:

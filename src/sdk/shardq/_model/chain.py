@@ -90,6 +90,8 @@ class Chain:
 class ChainFailed(Fail, Error):
     """A child chain failed or was aborted. Unless the handler catches this, its task is dead."""
 
+    _is_chosen = False
+
     def __init__(self, chain: Chain) -> None:
         super().__init__(chain)
         self.chain = chain

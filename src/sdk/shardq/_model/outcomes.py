@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from shardq._codec import encode
-from shardq._model import tracing
+from shardq._model import propagation, tracing
 from shardq._model.messages import build
 from shardq._model.new_task import NewTask, message_of
 from shardq._model.times import Span
@@ -25,6 +25,9 @@ class Outcome(BaseException):
 
     # Unless a subclass says otherwise it is a failed attempt, as any exception is.
     _fail = api.Fail()
+    # False for a death that the task's code did not ask for. `_cause` may say what went wrong.
+    _is_chosen = True
+    _cause: BaseException | None = None
 
     def to_settlement(self, token: str) -> api.Settlement:
         settlement = api.Settlement(lease_token=token, fail=self._fail)
@@ -46,10 +49,19 @@ class Done(Outcome, Exception):
         self._follow_ups = [message_of(task) for task in follow_ups]
         self._headers = headers
         self._trace = tracing.present_context()
+        self._propagated = propagation.in_this_call() if self._follow_ups else {}
 
     def with_result(self, result: object) -> "Done":
         other = Done(result, headers=self._headers)
         other._follow_ups, other._trace = self._follow_ups, self._trace
+        other._propagated = self._propagated
+        return other
+
+    def carrying(self, headers: Mapping[str, str]) -> "Done":
+        """Its follow-ups also get these, unless they have their own."""
+        other = Done(self.result, headers=self._headers)
+        other._follow_ups, other._trace = self._follow_ups, self._trace
+        other._propagated = {**headers, **self._propagated}
         return other
 
     def to_settlement(self, token: str) -> api.Settlement:
@@ -63,6 +75,7 @@ class Done(Outcome, Exception):
             raise InvalidArgument(f"the follow-ups are over the limit of {MAX_BATCH} or 32 MiB")
         for task in complete.follow_ups:
             tracing.stamp(task.headers, self._trace)
+            propagation.add_missing(task, self._propagated)
         return api.Settlement(lease_token=token, complete=complete)
 
 
@@ -80,11 +93,34 @@ class Fail(Outcome, Exception):
     _fail = api.Fail(permanent=True)
 
 
-def uncaught(error: str) -> Fail:
+def uncaught(error: str, cause: BaseException | None = None) -> Fail:
     """A death that the task's code did not choose, so by default its group waits."""
-    fail = Fail(error)
+    fail = _unchosen(error, cause)
     fail._fail = api.Fail(permanent=True, uncaught=True)  # noqa: SLF001
     return fail
+
+
+def unusable(error: str) -> Fail:
+    """The work is done, so its group goes on, but its result cannot be stored."""
+    return _unchosen(error, InvalidArgument(error))
+
+
+def _unchosen(error: str, cause: BaseException | None) -> Fail:
+    fail = Fail(error)
+    fail._is_chosen, fail._cause = False, cause  # noqa: SLF001
+    return fail
+
+
+def is_chosen_death(error: BaseException) -> bool:
+    return isinstance(error, Fail) and error._is_chosen  # noqa: SLF001
+
+
+def error_behind(outcome: object) -> BaseException | None:
+    """What went wrong, if the outcome says that anything did."""
+    if not isinstance(outcome, BaseException) or isinstance(outcome, Done | RunAgain):
+        return None
+    cause = outcome._cause if isinstance(outcome, Outcome) else None  # noqa: SLF001
+    return outcome if cause is None else cause
 
 
 class NotNow(Outcome, Exception):

@@ -182,6 +182,10 @@ class Task(Generic[T]):
         return self._payload
 
     @property
+    def last_attempt(self) -> bool:
+        return 0 < self.message.max_attempts <= self.message.attempt
+
+    @property
     def result(self) -> Any:
         return decode(self.message.result, "the result")
 

@@ -30,9 +30,24 @@ def _microseconds(column: str) -> str:
     return f"{seconds} * 1000000 + {fraction}"
 
 
+_TIMES = ", ".join(map(_microseconds, ("create_time", "due_time", "expire_time")))
+
+
 def _reading(rows: str) -> str:
-    times = ", ".join(map(_microseconds, ("create_time", "due_time", "expire_time")))
-    return _READ.format(rows=rows, times=times)
+    return _READ.format(rows=rows, times=_TIMES)
+
+
+# For the test kit, on any driver: the first row after an id as JSON, or null. It is deleted.
+TAKE_NEXT = f"""
+    WITH taken AS (
+        DELETE FROM shardq.outbox
+        WHERE id = (SELECT min(id) FROM shardq.outbox WHERE id > CAST(CAST({{}} AS text) AS bigint))
+        RETURNING json_build_array(
+            id, action, queue, key, task_group, encode(payload, 'hex'), options::text, {_TIMES}
+        )::text AS fields
+    )
+    SELECT (SELECT fields FROM taken) AS answer
+"""
 
 
 _NEW = f"""

@@ -1,9 +1,13 @@
 """The context variables that a handler's call sees."""
 
+import asyncio
 import decimal
+from collections.abc import Iterable
 from contextvars import Context, ContextVar, copy_context
 
+from shardq._model.propagation import Variables
 from shardq._model.task import Task
+from shardq._worker.crossing import CallLoop, call_loop
 from shardq.errors import FailedPrecondition
 
 running_tasks: ContextVar[list[Task]] = ContextVar("shardq.running_tasks")
@@ -21,8 +25,20 @@ def current_task() -> Task:
 class CallContexts:
     """Gives each call a copy of the context in which this was made, so no call sees another's."""
 
-    def __init__(self) -> None:
-        self._original = copy_context()
+    def __init__(
+        self,
+        propagated: Iterable[Variables],
+        loop: asyncio.AbstractEventLoop,
+        *,
+        is_idle: bool = False,
+    ) -> None:
+        """Only a task's own headers set the `propagated` variables. See `CallLoop` for the rest."""
+        left_out = {variable for some in propagated for variable in some.values()}
+        self._original = Context()
+        for variable, value in copy_context().items():
+            if variable not in left_out:
+                self._original.run(variable.set, value)
+        self._original.run(call_loop.set, CallLoop(loop, is_idle))
         self._has_decimal = any(isinstance(v, decimal.Context) for v in self._original.values())
 
     def new(self) -> Context:

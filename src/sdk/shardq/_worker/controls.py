@@ -1,6 +1,6 @@
 """How the program that runs a worker, such as `shardq worker`, steers it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,8 @@ class Controls:
         self.monitor = Monitor()
         # By `Worker.stop`, and not by a signal or a supervisor.
         self.stopped_by_program = False
+        # Called on the event loop, once nothing in the set-up can fail any more.
+        self.on_started: Callable[[], None] | None = None
         # Each item asks for a stop, and says whether to abandon running tasks.
         self.stops: SimpleQueue[bool] = SimpleQueue()
         # In a child of the process executor: the way to the worker itself.

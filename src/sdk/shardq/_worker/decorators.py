@@ -10,7 +10,8 @@ from shardq._functions.function import AsyncTaskFunction, TaskDecorator, TaskFun
 from shardq._model.callables import is_async
 from shardq._model.new_task import TaskOptions, new_message
 from shardq._model.times import Span, positive_seconds
-from shardq._worker.handler import Handler, Middleware
+from shardq._worker.handler import Handler
+from shardq._worker.middleware import Middleware
 from shardq._worker.registry import Registry
 from shardq._workflows.flow import Flow
 from shardq._workflows.waker import Waker
@@ -22,6 +23,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 P = ParamSpec("P")
 T = TypeVar("T")
 ExecutorName: TypeAlias = Literal["thread", "process"]
+
+_MOST_BATCH_WAIT_SECONDS = 3600
 
 
 class Decorators:
@@ -140,6 +143,7 @@ class Decorators:
         concurrency: int = 1,
         prefetch: int = 0,
         batch_size: int | None = None,
+        batch_wait: Span | None = None,
         timeout: Span | None = None,
         lease: Span | None = None,
         executor: ExecutorName = "thread",
@@ -147,18 +151,23 @@ class Decorators:
         """Decorate a `def` or `async def` that takes a Task; what it returns is the result.
 
         At most `concurrency` calls run at once, and `prefetch` more tasks wait in memory. With
-        `batch_size` it takes a list of up to that many tasks. A call that lasts longer than
-        `timeout` is a failed attempt. `lease` overrides the queue's, and is extended for you.
+        `batch_size` it takes a list of up to that many tasks, and waits `batch_wait` for them.
+        A call that lasts longer than `timeout` is a failed attempt. `lease` overrides the queue's,
+        and is extended for you.
         With `executor="process"` calls run in child processes, which a time-out or a cancel kills.
         """
         if not queues or not all(isinstance(queue, str) for queue in queues):
             raise InvalidArgument('name a queue, as in @worker.handler("remind")')
         settings = self._settings(concurrency, prefetch, batch_size, timeout, lease, executor)
+        if batch_wait:
+            settings["batch_wait"] = positive_seconds(batch_wait, "batch_wait")
+            if batch_size is None or settings["batch_wait"] > _MOST_BATCH_WAIT_SECONDS:
+                raise InvalidArgument("batch_wait needs a batch_size, and must be at most an hour")
 
         def register(function: F) -> F:
             _refuse_generator(function)
             try:
-                inspect.signature(function).bind(None)
+                inspect.signature(function).bind_partial(None)
             except TypeError:
                 raise InvalidArgument("a handler must take one argument, the task") from None
             name = getattr(function, "__name__", queues[0])
@@ -182,6 +191,20 @@ class Decorators:
         self.registry.hooks.on_stop.insert(0, function)
         return function
 
+    def on_failure(self, function: F) -> F:
+        """Decorate a `def` or `async def` that takes `(task, error, final)`.
+
+        It is called for each failed attempt that this worker makes, once the cluster has heard of
+        it. `final` says whether the task is now dead.
+        """
+        _refuse_generator(function)
+        try:
+            inspect.signature(function).bind(None, None, None)
+        except TypeError:
+            raise InvalidArgument("an on_failure hook must take (task, error, final)") from None
+        self.registry.hooks.on_failure.append(function)
+        return function
+
     def _settings(
         self,
         concurrency: int,
@@ -200,9 +223,11 @@ class Decorators:
             raise InvalidArgument(f'executor is {executor!r}; must be "thread" or "process"')
         return {
             "middleware": self._middleware,
+            "propagated": self.client.caller.propagated,
             "concurrency": concurrency,
             "prefetch": prefetch,
             "batch_size": batch_size,
+            "batch_wait": None,
             "timeout": None if timeout is None else positive_seconds(timeout, "timeout"),
             "lease": None if lease is None else positive_seconds(lease, "lease"),
             "in_child_process": executor == "process",

@@ -1,53 +1,45 @@
 """Calling a user's function for some tasks, and turning whatever happens into settlements."""
 
 import inspect
-import logging
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, nullcontext
+from dataclasses import dataclass, field
 from functools import cached_property
 from types import CoroutineType
 from typing import Any, NamedTuple, TypeGuard, get_args, get_origin
 
 from shardq._codec import Decoder, decoder_for
-from shardq._consumer.log import log
+from shardq._functions.declared import PayloadSignature
+from shardq._functions.dependencies import Dependency, dependencies_of
 from shardq._functions.signature import Signature, UnknownArgument
-from shardq._model import tracing
+from shardq._model import propagation, tracing
 from shardq._model.callables import is_async, resolve
-from shardq._model.outcomes import Fail, Outcome, Park, Retry, settlement_for, uncaught
+from shardq._model.outcomes import (
+    Done,
+    Fail,
+    Outcome,
+    Park,
+    Retry,
+    RunAgain,
+    settlement_for,
+    uncaught,
+    unusable,
+)
 from shardq._model.task import Task
+from shardq._worker import sentry
 from shardq._worker.context import running_tasks
+from shardq._worker.injection import Injection, Provider, Values, providers_for
+from shardq._worker.middleware import Middleware
+from shardq._workflows.waker import Waker
 from shardq.errors import InvalidArgument
+from shardq.v1 import task_pb2
 from shardq.v1.task_pb2 import Settlement
-
-
-class Middleware:
-    def __init__(self, function: Callable[[Task], Any]) -> None:
-        self.is_async = inspect.isasyncgenfunction(function)
-        if not self.is_async and not inspect.isgeneratorfunction(function):
-            raise InvalidArgument("a middleware must `yield` once, where the handler is to run")
-        self._around = asynccontextmanager(function) if self.is_async else contextmanager(function)
-
-    async def enter(self, task: Task, stack: AsyncExitStack) -> None:
-        around: Any = self._around(task)
-
-        async def leave(*raised: object) -> None:
-            """It may replace an exception but not swallow one, which would complete the task."""
-            if self.is_async:
-                await around.__aexit__(*raised)
-            else:
-                around.__exit__(*raised)
-
-        if self.is_async:
-            await around.__aenter__()
-        else:
-            around.__enter__()
-        stack.push_async_exit(leave)
 
 
 @dataclass(eq=False)
 class Handler:
-    function: Callable[[Any], Any]
+    function: Callable[..., Any]
     name: str
     queues: tuple[str, ...]
     # Of a `@worker.task`, whose payload is its arguments.
@@ -55,23 +47,34 @@ class Handler:
     concurrency: int
     prefetch: int
     batch_size: int | None
+    batch_wait: float | None
     timeout: float | None
     lease: float | None
     in_child_process: bool
     middleware: Sequence[Middleware]
+    propagated: propagation.Variables
     # False for our own handlers, whose tasks cannot have killed a worker.
     isolates_suspects: bool = True
+    # Its dependencies by parameter, from `check`; and what those that last for the run have given.
+    providers: Mapping[str, Provider] = field(default_factory=dict)
+    lasting: Values = field(default_factory=dict)
 
     @cached_property
     def is_async(self) -> bool:
         return is_async(self.function)
 
+    @property
+    def needs_loop(self) -> bool:
+        """Its function, its middleware or a dependency is async."""
+        providers = [each for direct in self.providers.values() for each in direct.with_needs()]
+        parts: list[Any] = [self, *self.middleware, *providers]
+        return any(each.is_async for each in parts)
+
     def check(self) -> None:
-        """Called late, when the types and the middleware that follow it in its module exist."""
-        if not self.is_async and any(each.is_async for each in self.middleware):
-            raise InvalidArgument(f"{self.name} is not async, so async middleware cannot wrap it")
+        """Called late, when the types that follow it in its module exist."""
         if self.signature:
             self.signature.check()
+        self.providers = providers_for(self._dependencies())
         try:
             _ = self.decoder
         except Exception as error:
@@ -81,11 +84,34 @@ class Handler:
     def decoder(self) -> Decoder:
         if self.signature:
             return self.signature.decode_arguments
+        return decoder_for(self._payload_type())
+
+    def description(self) -> Signature:
+        """Of its payload and its result. Nothing holds a plain handler's result to a type."""
+        if self.signature:
+            return self.signature
+        return PayloadSignature(self.name, self._payload_type(), Any)
+
+    def _payload_type(self) -> Any:
         first = next(iter(inspect.signature(self.function).parameters.values()))
         hint = resolve(first.annotation, self.function)
         if self.batch_size and get_args(hint):
             hint = get_args(hint)[0]
-        return decoder_for(get_args(hint)[0] if get_origin(hint) is Task else Any)
+        return get_args(hint)[0] if get_origin(hint) is Task else Any
+
+    def _dependencies(self) -> dict[str, Dependency]:
+        found = self.signature.dependencies if self.signature else dependencies_of(self.function)
+        if found and isinstance(self.function, Waker):
+            raise InvalidArgument(
+                f"the workflow {self.name} may only decide, so it has no dependencies; "
+                f"give {min(found)!r} to a step"
+            )
+        try:
+            inspect.signature(self.function).bind(None, **found)
+        except TypeError as error:
+            rule = "must take one argument, the task, and then only dependencies"
+            raise InvalidArgument(f"{self.name} {rule}: {error}") from None
+        return found
 
     async def perform(self, tasks: list[Task], traced: bool) -> list[object]:
         """Returns each task's outcome and never raises. It suspends only if `is_async`.
@@ -93,8 +119,21 @@ class Handler:
         Run it in a context of its own.
         """
         running_tasks.set(tasks)
-        if not traced:
+        if not (traced or self.propagated or "sentry_sdk" in sys.modules):
             return await self._decode_and_call(tasks)
+        if self.propagated:
+            propagation.restore(self.propagated, [task.message for task in tasks])
+        with sentry.isolating(tasks) if sentry.is_on() else nullcontext():
+            outcomes = await (self._traced(tasks) if traced else self._decode_and_call(tasks))
+        return list(map(self._carrying_on, tasks, outcomes)) if self.propagated else outcomes
+
+    def _carrying_on(self, task: Task, outcome: object) -> object:
+        """In a batch, each task's follow-ups get that task's own headers."""
+        if not isinstance(outcome, Done):
+            return outcome
+        return outcome.carrying(propagation.carried_by(self.propagated, task.message))
+
+    async def _traced(self, tasks: list[Task]) -> list[object]:
         with tracing.processing([task.message for task in tasks]) as span:
             outcomes = await self._decode_and_call(tasks)
             for outcome in outcomes:
@@ -111,7 +150,7 @@ class Handler:
             except UnknownArgument as error:
                 undecodable[task] = error
             except Exception as error:
-                undecodable[task] = uncaught(str(error))
+                undecodable[task] = uncaught(str(error), error)
             except BaseException as error:
                 undecodable[task] = error
         if not undecodable:
@@ -132,7 +171,10 @@ class Handler:
 
     async def _call_function(self, tasks: list[Task]) -> list[object]:
         argument = list(tasks) if self.batch_size else tasks[0]
-        returned = await self.function(argument) if self.is_async else self.function(argument)
+        if self.providers:
+            returned = await self._call_with_dependencies(argument, tasks)
+        else:
+            returned = await self.function(argument) if self.is_async else self.function(argument)
         if type(returned) is CoroutineType:
             returned.close()
             raise TypeError(
@@ -140,6 +182,25 @@ class Handler:
                 "as a decorator of an async handler must too"
             )
         return _spread(returned, tasks) if self.batch_size else [returned]
+
+    async def _call_with_dependencies(self, argument: object, tasks: list[Task]) -> object:
+        """A dependency that commits must not take a success that was raised for a failure."""
+        async with AsyncExitStack() as stack:
+            injection = Injection(stack, self.lasting, is_async=self.is_async)
+            injected = await injection.arguments(self.providers)
+            _require_lease(tasks)
+            try:
+                returned = self.function(argument, **injected)
+                returned = await returned if self.is_async else returned
+            except BaseException as error:
+                if not isinstance(success := _outcome_in(error), Done | RunAgain | Park):
+                    raise
+            else:
+                _require_lease(tasks)
+                return returned
+            _require_lease(tasks)
+        assert success
+        raise success
 
     async def _call_in_middleware(self, tasks: list[Task]) -> list[object]:
         """A task that middleware turns away does not take the rest of its batch with it."""
@@ -157,9 +218,15 @@ class Handler:
     async def _enter_middleware(self, task: Task) -> AsyncExitStack:
         async with AsyncExitStack() as stack:
             for each in self.middleware:
-                await each.enter(task, stack)
+                await each.enter(task, stack, self.is_async)
             entered = stack.pop_all()
         return entered
+
+
+def _require_lease(tasks: list[Task]) -> None:
+    """A thread runs on after its time-out, but its dependencies must not commit that work."""
+    if all(task.lease_lost for task in tasks):
+        raise TimeoutError("the call has timed out, or lost its lease")
 
 
 def _outcome_in(error: BaseException) -> Outcome | None:
@@ -179,7 +246,7 @@ def _spread(returned: object, tasks: list[Task]) -> list[object]:
     if isinstance(returned, list | tuple) and len(returned) == len(tasks):
         return list(returned)
     mistake = "a batch handler must return None, one outcome for each task, or a dict by task"
-    return [Fail(mistake)] * len(tasks)
+    return [unusable(mistake)] * len(tasks)
 
 
 def is_unexpected_error(outcome: object) -> TypeGuard[BaseException]:
@@ -187,31 +254,24 @@ def is_unexpected_error(outcome: object) -> TypeGuard[BaseException]:
 
 
 class Prepared(NamedTuple):
-    """An outcome that a child process has already logged and encoded."""
+    """An outcome that a child process has already encoded."""
 
     settlement: Settlement
+    error: BaseException | None
 
 
-def settlements_for(tasks: list[Task], outcomes: list[object]) -> list[Settlement]:
+def settlements_for(
+    tasks: list[Task],
+    outcomes: list[object],
+    on_failure: Callable[[Task, object, task_pb2.Fail], object] | None = None,
+) -> list[Settlement]:
     settlements = []
     for task, outcome in zip(tasks, outcomes, strict=True):
         if type(outcome) is Prepared:
-            settlements.append(outcome.settlement)
-            continue
-        settlement = settlement_for(task.message.lease_token, outcome)
+            settlement = outcome.settlement
+        else:
+            settlement = settlement_for(task.message.lease_token, outcome)
         settlements.append(settlement)
-        if outcome is not None and settlement.HasField("fail"):
-            _log_failure(task, outcome, settlement)
+        if outcome is not None and on_failure and settlement.HasField("fail"):
+            on_failure(task, outcome, settlement.fail)
     return settlements
-
-
-def _log_failure(task: Task, outcome: Any, settlement: Settlement) -> None:
-    log.log(
-        logging.INFO if isinstance(outcome, Retry) else logging.WARNING,
-        "task %r in %s failed on attempt %d: %r",
-        task.key,
-        task.queue,
-        task.attempt,
-        settlement.fail.error.rpartition("\n")[2],
-        exc_info=outcome if is_unexpected_error(outcome) else None,
-    )

@@ -1,4 +1,4 @@
-"""What runs before a process's first task and after its last."""
+"""What runs before a process's first task, after its last, and after a failed attempt."""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 class Hooks:
     on_start: list[Callable[[], object]] = field(default_factory=list)
     on_stop: list[Callable[[], object]] = field(default_factory=list)
+    on_failure: list[Callable[..., object]] = field(default_factory=list)
 
     async def start(self) -> None:
         await _run(self.on_start)

@@ -9,8 +9,11 @@ from shardq._consumer.settler import Settler
 from shardq._consumer.threads import Threads
 from shardq._model import tracing
 from shardq._model.task import Task
+from shardq._worker.batching import Batcher
+from shardq._worker.failures import Failures
 from shardq._worker.handler import Handler
 from shardq._worker.job import Job
+from shardq._worker.notifier import Notifier
 from shardq._worker.runners import Runner
 from shardq._worker.slots import HandlerSlots
 from shardq._worker.suspects import Suspects
@@ -28,6 +31,8 @@ class Intake:
         threads: Threads,
         settler: Settler,
         *,
+        failures: Failures,
+        notifier: Notifier,
         worker_name: str,
         new_runner: Callable[[HandlerSlots], Runner],
         may_begin: Callable[[int], bool],
@@ -46,8 +51,12 @@ class Intake:
             room=self._room,
             take=self._take,
         )
-        self.slots = HandlerSlots(handler, self.puller, settler, may_begin)
+        self.slots = HandlerSlots(handler, self.puller, settler, failures, may_begin)
         self.runner = new_runner(self.slots)
+        self._batcher = None
+        if handler.batch_wait:
+            self._batcher = Batcher(handler.batch_wait, self.slots, self.puller, self.runner.wake)
+        self._notifier = notifier
         self._run_alone = run_alone
         self._on_busy = on_busy
         self._suspects = Suspects(client)
@@ -59,6 +68,8 @@ class Intake:
         with self.puller.changed:
             self._pauses += 1
             self.puller.withdraw()
+        if self._batcher:
+            self._batcher.release()
         self.slots.release_waiting()
 
     def resume(self) -> None:
@@ -79,7 +90,9 @@ class Intake:
             self.slots.release_unwanted()
 
     def _room(self) -> int:
-        return 0 if self._pauses else min(self.slots.room(), self._most)
+        if self._pauses or self._notifier.is_full:
+            return 0
+        return min(self.slots.room() + (self._batcher.lacking if self._batcher else 0), self._most)
 
     def _take(self, messages: list[task_pb2.Task]) -> None:
         slots = self.slots
@@ -101,7 +114,10 @@ class Intake:
                 self._run_alone(self, alone[0])
             else:
                 self._most = min(2 * self._most, MAX_BATCH)
-                slots.make_ready(jobs)
+                if self._batcher:
+                    self._batcher.add(jobs)
+                else:
+                    slots.make_ready(jobs)
                 self.runner.wake()
 
     def _as_jobs(self, messages: list[task_pb2.Task]) -> list[Job]:

@@ -1,7 +1,8 @@
 """One call of a handler, from delivery until its settlement is answered."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from shardq._model.task import Task
 from shardq.v1.task_pb2 import Release, Settlement
@@ -19,6 +20,7 @@ class Job:
     __slots__ = (
         "_interrupt",
         "_interrupted",
+        "call",
         "clock_started_at",
         "received_at",
         "seconds",
@@ -32,6 +34,8 @@ class Job:
         self.received_at = received_at
         self.traced = traced
         self.seconds = 0.0
+        # Once it has begun in this process. It shows where a call that times out has got to.
+        self.call: Coroutine[Any, Any, list[object]] | None = None
         # The `timeout` counts from here. None while the call waits for its process to start.
         self.clock_started_at: float | None = None
         # How long it had run when it was last logged as slow.

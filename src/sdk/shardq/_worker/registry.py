@@ -1,9 +1,11 @@
 """What a worker's decorators have collected."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack
 
 from shardq._worker.handler import Handler
 from shardq._worker.hooks import Hooks
+from shardq._worker.injection import Injection, Values
 from shardq._workflows.records import Records
 from shardq._workflows.waker import Waker
 from shardq.errors import FailedPrecondition, InvalidArgument
@@ -41,6 +43,8 @@ class Registry:
             self.add(handler)
         self.hooks.on_start += other.hooks.on_start
         self.hooks.on_stop[:0] = other.hooks.on_stop
+        ours = self.hooks.on_failure
+        ours += [hook for hook in other.hooks.on_failure if hook not in ours]
 
     def check(self) -> None:
         """Both a real run and the test kit call this first."""
@@ -50,3 +54,13 @@ class Registry:
             raise InvalidArgument('this worker has no handlers; add one with @worker.handler("q")')
         for handler in self.handlers:
             handler.check()
+
+
+async def enter_lasting(handlers: Iterable[Handler], stack: AsyncExitStack) -> None:
+    """The dependencies that last for a run. It follows the start hooks, which may add handlers."""
+    values: Values = {}
+    injection = Injection(stack, values, is_async=True)
+    for handler in handlers:
+        handler.check()
+        handler.lasting = values
+        await injection.enter_lasting(handler.providers.values())

@@ -4,7 +4,7 @@ import asyncio
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from queue import Empty
 
@@ -14,11 +14,14 @@ from shardq._consumer.log import log
 from shardq._consumer.puller import TICK_SECONDS
 from shardq._consumer.settler import Settler
 from shardq._consumer.threads import Threads
+from shardq._model.task import Task
 from shardq._worker.context import CallContexts
 from shardq._worker.controls import Controls
+from shardq._worker.failures import Failures
 from shardq._worker.handler import Handler
 from shardq._worker.intake import Intake
 from shardq._worker.monitor import Heartbeat
+from shardq._worker.notifier import Notifier
 from shardq._worker.quarantine import Quarantine
 from shardq._worker.runners import Executor, LoopRunner, Runner, ThreadRunner
 from shardq._worker.slots import HandlerSlots
@@ -27,6 +30,9 @@ from shardq.errors import ResourceExhausted
 _QUICK_TICK_SECONDS = 0.005
 # How long a stopping worker keeps trying to report finished work to a cluster that is away.
 _FINAL_SETTLE_SECONDS = 15
+# How long it waits for the dependencies of calls that were cut short, and then for `on_failure`.
+_CLEAN_UP_SECONDS = 3
+_LAST_HOOKS_SECONDS = 15
 _HEALTH_CHECK_SECONDS = 1
 _LEAST_UNTIMED_SILENCE = 30
 # On a busy machine a heartbeat may be this late.
@@ -63,6 +69,7 @@ class WorkerRun:
         grace: float,
         contexts: CallContexts,
         controls: Controls,
+        on_failure: Sequence[Callable[..., object]],
         is_fork_server_alive: Callable[[], bool],
     ) -> None:
         self._grace = grace
@@ -71,13 +78,15 @@ class WorkerRun:
         self._is_fork_server_alive = is_fork_server_alive
         self._crash: BaseException | None = None
         self._threads = Threads(self._on_crash)
-        self._settler = Settler(client, self._threads.submit)
+        loop = asyncio.get_running_loop()
+        self._notifier = Notifier(on_failure, loop, self._threads)
+        self._failures = Failures(contexts, self._held_tasks, self._notifier.add)
+        self._settler = Settler(client, self._threads.submit, self._failures)
         self._quarantine = Quarantine()
         self._beating = threading.Lock()
         self._ended = False
         self._is_draining = False
         self._next_health_check = 0.0
-        loop = asyncio.get_running_loop()
 
         def new_runner(slots: HandlerSlots) -> Runner:
             executor = handlers[slots.handler]
@@ -89,6 +98,8 @@ class WorkerRun:
                 client,
                 self._threads,
                 self._settler,
+                failures=self._failures,
+                notifier=self._notifier,
                 worker_name=name,
                 new_runner=new_runner,
                 may_begin=controls.monitor.may_begin,
@@ -110,7 +121,7 @@ class WorkerRun:
                     intake.puller.start()
                 while (abandon := self._tick(stopping=False)) is None:
                     pass
-                self._drain(abandon)
+                self._wind_up(self._drain(abandon))
         finally:
             with self._beating:
                 self._ended = True
@@ -122,14 +133,21 @@ class WorkerRun:
         if self._crash:
             raise self._crash
 
+    def _held_tasks(self) -> Iterator[tuple[Handler, Task]]:
+        for intake in self._intakes:
+            yield from ((intake.handler, task) for task, _ in intake.slots.held_tasks())
+
     def _why_unready(self) -> list[str]:
         if self._is_draining:
             return [str(self._crash) if isinstance(self._crash, WorkerStuck) else "it is stopping"]
         troubles = [intake.puller.trouble for intake in self._intakes]
         return [f"the worker gets no tasks: {trouble}" for trouble in troubles if trouble]
 
-    def _drain(self, abandon: bool) -> None:
-        """Stop taking, hand back what has not begun, finish the rest under lease, and report it."""
+    def _drain(self, abandon: bool) -> bool:
+        """Stop taking, hand back what has not begun, finish the rest under lease, and report it.
+
+        Returns whether it was told to abandon its work.
+        """
         self._is_draining = True
         all_slots = [intake.slots for intake in self._intakes]
         for intake in self._intakes:
@@ -147,8 +165,24 @@ class WorkerRun:
                 give_up = min(give_up, now + (2 if abandon else _FINAL_SETTLE_SECONDS))
             if now > give_up:
                 log.warning("the cluster is out of reach; unsettled tasks will be delivered again")
-                return
+                break
             abandon = self._tick(stopping=True) or abandon
+        return abandon
+
+    def _wind_up(self, abandon: bool) -> None:
+        """The stop hooks come next, and may close what these still need."""
+        self._failures.report_unanswered()
+        began = time.monotonic()
+        while True:
+            waited = time.monotonic() - began
+            is_cleaning = any(it.handler.providers and it.slots.overrunning for it in self._intakes)
+            if not (
+                (is_cleaning and waited < _CLEAN_UP_SECONDS)
+                or (self._notifier.is_busy and waited < (2 if abandon else _LAST_HOOKS_SECONDS))
+            ):
+                break
+            abandon = self._tick(stopping=True) or abandon
+        self._notifier.close()
 
     def _tick(self, *, stopping: bool) -> bool | None:
         """Returns a request to stop, if one came."""

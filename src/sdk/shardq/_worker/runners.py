@@ -47,7 +47,8 @@ class InThread:
         self._contexts = contexts
 
     def call(self, job: Job) -> list[object]:
-        return self._contexts.new().run(finish, self._perform(job.tasks, job.traced))
+        job.call = call = self._perform(job.tasks, job.traced)
+        return self._contexts.new().run(finish, call)
 
     def close(self) -> None:
         pass
@@ -194,6 +195,7 @@ class LoopRunner:
         if job:
             self._fill()
             job.set_interrupt(partial(self._cancel, task))
-            slots.end(job, await slots.handler.perform(job.tasks, job.traced))
+            job.call = call = slots.handler.perform(job.tasks, job.traced)
+            slots.end(job, await call)
         self._tasks.discard(task)
         self._fill()

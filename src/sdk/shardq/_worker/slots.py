@@ -7,13 +7,16 @@ next step, and single operations on them are atomic, so a job takes no lock.
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from shardq._consumer.log import log
 from shardq._consumer.puller import Puller
 from shardq._consumer.settler import Settler, Settling
 from shardq._model.task import Task
+from shardq._worker.failures import Failures
 from shardq._worker.handler import Handler, settlements_for
 from shardq._worker.job import Job
+from shardq._worker.tracebacks import raised_in
 from shardq._worker.waiting import ByTenant, InOrder
 from shardq.limits import MAX_BATCH
 
@@ -29,7 +32,12 @@ _MOST_UNREPORTED = 1000
 
 class HandlerSlots:
     def __init__(
-        self, handler: Handler, puller: Puller, settler: Settler, may_begin: Callable[[int], bool]
+        self,
+        handler: Handler,
+        puller: Puller,
+        settler: Settler,
+        failures: Failures,
+        may_begin: Callable[[int], bool],
     ) -> None:
         self.handler = handler
         self.size = handler.batch_size or 1
@@ -43,6 +51,7 @@ class HandlerSlots:
         self._calls_ended = 0
         self._ask_for_more = puller.ask
         self._settler = settler
+        self._note_failure = partial(failures.note, handler)
         self._may_begin = may_begin
         self._occupying: set[Job] = set()
         self._waiting = ByTenant() if handler.prefetch and self.size == 1 else InOrder()
@@ -83,6 +92,12 @@ class HandlerSlots:
         with self.lock:
             self.held.update(jobs)
             self._occupying.update(jobs)
+
+    def forget(self, jobs: list[Job]) -> None:
+        """Their tasks are to be held in other jobs."""
+        with self.lock:
+            self.held.difference_update(jobs)
+            self._occupying.difference_update(jobs)
 
     def make_ready(self, jobs: list[Job]) -> None:
         self._waiting.add(jobs)
@@ -131,8 +146,10 @@ class HandlerSlots:
             return False
         for job in self._running.copy():
             seconds = now - (job.clock_started_at or now)
-            if seconds > timeout and self._abandon(job):
-                late = TimeoutError(f"the handler timed out after {timeout:g} s")
+            if seconds <= timeout:
+                continue
+            late = raised_in(job.call, TimeoutError(f"the handler timed out after {timeout:g} s"))
+            if self._abandon(job):
                 job.seconds, any_failed = seconds, True
                 self._settle(job, [late] * len(job.tasks))
         return any_failed
@@ -173,7 +190,8 @@ class HandlerSlots:
         return True
 
     def _settle(self, job: Job, outcomes: list[object]) -> None:
-        self._settler.add(self._on_settled, job, settlements_for(job.tasks, outcomes))
+        settlements = settlements_for(job.tasks, outcomes, self._note_failure)
+        self._settler.add(self._on_settled, job, settlements)
 
     def _on_settled(self, ended: Settling[Job], answered: bool) -> None:
         """A settlement that has to be repeated keeps its lease, but does not hold up new tasks."""

@@ -5,21 +5,27 @@ import math
 import queue
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator
+from contextlib import (
+    AsyncExitStack,
+    ExitStack,
+    closing,
+    contextmanager,
+)
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from shardq._client.clients import Client, twin_of
+from shardq._client.clients import AsyncClient, Client, blocking_twin, twin_of
 from shardq._client.consuming import default_worker_name
 from shardq._consumer.log import log
 from shardq._model.times import Span, positive_seconds
 from shardq._worker.context import CallContexts
 from shardq._worker.controls import Controls
+from shardq._worker.crossing import in_thread
 from shardq._worker.decorators import Decorators
 from shardq._worker.event_loop import containing_exits, run_to_end
 from shardq._worker.handler import Handler
+from shardq._worker.registry import enter_lasting
 from shardq._worker.signals import handling_stop_signals
 from shardq.errors import FailedPrecondition, InvalidArgument
 
@@ -32,19 +38,21 @@ if TYPE_CHECKING:
 class Worker(Decorators):
     def __init__(
         self,
-        client: Client | str | None = None,
+        client: Client | AsyncClient | str | None = None,
         *,
         grace: Span | None = None,
         name: str | None = None,
     ) -> None:
-        """`client` is a Client or its target; the default finds routers as `Client()` does.
+        """`client` is either client, or a target; the default finds routers as `Client()` does.
 
         On a stop, running tasks get `grace` to finish (default: as long as they take), and are
         then handed back. Listings show it as `name`, and otherwise as its host and process id.
         """
-        if not isinstance(client, Client | str | None):
-            raise TypeError("a Worker takes a shardq.Client or a target, also for async handlers")
-        super().__init__(client if isinstance(client, Client) else Client(client))
+        if not isinstance(client, Client | AsyncClient | str | None):
+            raise TypeError("a Worker takes a shardq.Client, a shardq.AsyncClient or a target")
+        super().__init__(
+            Client(client) if isinstance(client, str | None) else blocking_twin(client)
+        )
         self._name = name
         self._owns_client = self.client is not client
         self._grace = math.inf if grace is None else positive_seconds(grace, "grace")
@@ -70,7 +78,10 @@ class Worker(Decorators):
                 try:
                     self.registry.is_closed = True
                     # The program may close its client at any time, and leases must outlast that.
-                    with twin_of(self.client) as client:
+                    async with AsyncExitStack() as stack:
+                        client = stack.enter_context(twin_of(self.client))
+                        ours = [each for each in self._selected() if not each.in_child_process]
+                        await enter_lasting(ours, stack)
                         await self._work(client, fork_server, forked)
                 finally:
                     self.registry.is_closed = False
@@ -139,6 +150,7 @@ class Worker(Decorators):
             forked.index(handler),
             self.controls.monitor.max_memory,
             lambda abandon: self.stop(abandon=abandon),
+            has_dependencies=bool(handler.providers),
         )
 
     async def _work(
@@ -148,7 +160,8 @@ class Worker(Decorators):
         from shardq._worker.run import WorkerRun
 
         self.controls.monitor.on_start()
-        contexts = CallContexts()
+        loop = asyncio.get_running_loop()
+        contexts = CallContexts([each.propagated for each in self.registry.handlers], loop)
         handlers = {
             replace(handler, queues=queues): self._executor_for(
                 handler, contexts, fork_server, forked
@@ -162,13 +175,16 @@ class Worker(Decorators):
             grace=self._grace,
             contexts=contexts,
             controls=self.controls,
+            on_failure=self.registry.hooks.on_failure,
             is_fork_server_alive=fork_server.is_alive if fork_server else lambda: True,
         )
         log.info("working on %s", _listed([name for each in handlers for name in each.queues]))
         with ExitStack() as stack:
-            if None in handlers.values():
-                stack.enter_context(containing_exits(asyncio.get_running_loop()))
-            await self._wait_for(asyncio.wrap_future(_in_thread(run.run)))
+            if any(each.needs_loop and not each.in_child_process for each in handlers):
+                stack.enter_context(containing_exits(loop))
+            if self.controls.on_started:
+                self.controls.on_started()
+            await self._wait_for(asyncio.wrap_future(in_thread(run.run, "main loop")))
 
     async def _wait_for(self, ended: asyncio.Future[None]) -> None:
         """A cancellation is a stop, and a second one abandons running tasks."""
@@ -199,15 +215,6 @@ class Worker(Decorators):
 
         with handling_stop_signals(on_signal):
             yield
-
-
-def _in_thread(work: Callable[[], None]) -> Future[None]:
-    """Not the loop's executor, which handlers may have filled."""
-    executor = ThreadPoolExecutor(1, "shardq: main loop")
-    try:
-        return executor.submit(work)
-    finally:
-        executor.shutdown(wait=False)
 
 
 def _listed(queues: list[str]) -> str:

@@ -6,6 +6,7 @@ from shardq._client.clients import async_twin
 from shardq._consumer.log import log
 from shardq._functions.function import HasClient
 from shardq._functions.signature import Signature
+from shardq._model import propagation
 from shardq._model.outcomes import Done, NotNow, RunAgain, describe, uncaught
 from shardq._model.steps import StepFailed
 from shardq._model.task import Task
@@ -35,6 +36,8 @@ class Waker:
             async with self.records.use(message, client) as record:
                 replay = Replay(record, message)
                 stop = await self.replay(task, replay)
+                steps = (step.task for step, _ in replay.unsent.values() if step.HasField("task"))
+                propagation.stamp(client.caller.propagated, steps)
                 if isinstance(stop, Ended):
                     await start_leftovers(replay, message, client, _is_success(stop))
                 else:
@@ -65,7 +68,7 @@ class Waker:
         replay.explain(error, error.step.name if is_step else "")  # type: ignore[attr-defined]
         if isinstance(error, StepFailed | SignalTimeout):
             # Another attempt would read the same record and end the same way.
-            return uncaught(describe(error))
+            return uncaught(describe(error), error)
         raise error
 
 

@@ -1,9 +1,9 @@
 """The client that a project shares."""
 
-from shardq._client.clients import Client
 from shardq._client.outbox import drivers
+from shardq._public import Client
 from shardq._transport.endpoint import Endpoint, find_endpoint
-from shardq.django._settings import CLIENT_SETTINGS, setting
+from shardq.django._settings import CLIENT_SETTINGS, Propagated, setting
 
 
 def _find_endpoint() -> Endpoint:
@@ -14,3 +14,4 @@ def _find_endpoint() -> Endpoint:
 
 client = Client()
 client.caller.find_endpoint = _find_endpoint
+client.caller.propagated = Propagated()

@@ -10,7 +10,7 @@ from django.db import close_old_connections, connections, reset_queries
 from django.utils.module_loading import autodiscover_modules
 
 from shardq._model.task import Task
-from shardq._worker.handler import Middleware
+from shardq._worker.middleware import Middleware
 from shardq._worker.worker import Worker
 from shardq._workflows.waker import Waker
 

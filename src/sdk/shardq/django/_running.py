@@ -5,7 +5,7 @@ from typing import Any
 
 from shardq._client.consuming import default_worker_name
 from shardq._codec import encode
-from shardq._model.outcomes import Done, Fail, Outcome, Retry, failure_of
+from shardq._model.outcomes import Done, Fail, Outcome, Retry, failure_of, unusable
 from shardq._model.task import Task
 from shardq.django import _results as results
 from shardq.django._client import client
@@ -68,7 +68,7 @@ def _encoded(returned: object) -> tuple[object, bytes]:
         value = normalize_json(returned)
         return value, encode(value, "the return value")
     except (TypeError, ValueError, InvalidArgument) as error:
-        raise Fail(f"the task ran, but its return value cannot be stored: {error}") from error
+        raise unusable(f"the task ran, but its return value cannot be stored: {error}") from error
 
 
 def _finish(result: Any, status: Any) -> None:

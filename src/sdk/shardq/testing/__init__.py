@@ -1,12 +1,14 @@
 """A pytest plugin on a real cluster. Enable it with `pytest_plugins = ["shardq.testing"]`."""
 
 from collections.abc import Iterator
+from contextlib import closing
 
 import pytest
 
 from shardq._client.base import forget_settings
-from shardq._client.clients import Client
 from shardq._client.outbox import drivers
+from shardq._public import Client
+from shardq._relay import lifespan
 from shardq.testing._clock import Clock
 from shardq.testing._kit import Kit
 from shardq.testing._server import Server
@@ -31,9 +33,11 @@ def shardq_kit(_shardq_server: Server, monkeypatch: pytest.MonkeyPatch) -> Itera
     for name in _CREDENTIALS:
         monkeypatch.delenv(f"SHARDQ_{name}", raising=False)
     monkeypatch.setattr(drivers, "written_in_test", {})
+    monkeypatch.setattr(lifespan, "hosts_in_test", [])
     # A client that was used earlier would send this test's tasks to a real cluster.
     forget_settings()
     with Client(target, token="", tls=False) as client:
-        yield Kit(client, target)
+        with closing(Kit(client, target, _shardq_server.postgres_dsn)) as kit:
+            yield kit
         Clock(client).reset()
         _shardq_server.empty(client)

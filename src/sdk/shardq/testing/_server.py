@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +30,7 @@ class Server:
         self._new_folder = new_folder
         self._process: subprocess.Popen[bytes] | None = None
         self._target = _ANY_PORT
+        self.postgres_dsn = ""
 
     def start(self) -> str:
         if self._process:
@@ -49,7 +51,10 @@ class Server:
         if not (ready := self._process.stdout.readline()):
             self.stop()
             raise Unavailable(f"`shardq dev` did not start: {(folder / 'errors').read_text()}")
-        self._target = str(json.loads(ready)["target"])
+        started = json.loads(ready)
+        self._target = str(started["target"])
+        config = tomllib.loads(Path(started["config"]).read_text("utf-8"))
+        self.postgres_dsn = config["shards"][0]["postgres"]
         return self._target
 
     def stop(self) -> None:

@@ -9,7 +9,8 @@ from shardq._client.outbox.drivers import Asyncpg, AsyncPsycopg, Driver, Psycopg
 from shardq.errors import InvalidArgument
 
 
-def driver_for(connection: Any, *, awaited: bool) -> Driver:
+def driver_for(connection: Any, *, awaited: bool | None) -> Driver:
+    """With `awaited` None, the caller can work either way."""
     # A tracer's proxy gives the class of what it wraps, though `type` does not.
     packages = _packages_of(connection.__class__)
     # A cursor, or a transaction of psycopg 3, stands for its connection.
@@ -24,7 +25,7 @@ def driver_for(connection: Any, *, awaited: bool) -> Driver:
     driver = kind(connection)
     if awaited and not driver.awaits:
         raise InvalidArgument("this connection is not async; use shardq.Client, or `enqueue`")
-    if not awaited and not driver.blocks:
+    if awaited is False and not driver.blocks:
         raise InvalidArgument("this connection is async; use shardq.AsyncClient or `enqueue_async`")
     return driver
 

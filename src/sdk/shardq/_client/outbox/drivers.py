@@ -6,13 +6,14 @@ from shardq._client.outbox import schema
 from shardq._client.outbox.calls import Call, InvalidCall, encode_calls
 
 # One statement with no state in the session, so any pooler will do.
-ADD = "SELECT shardq._add_all({}) AS problem"
+ADD = "SELECT shardq._add_all({}) AS answer"
+_IDLE = 0
 # While a test has the kit: Django's databases that it has enqueued in, and their last ids before.
 written_in_test: dict[str, int] | None = None
 
 
 class Driver:
-    """A subclass runs the statement in one or both of `_run` and `_run_async`."""
+    """A subclass has one or both of `ask` and `ask_async`."""
 
     blocks: ClassVar[bool] = True
     awaits: ClassVar[bool] = False
@@ -22,31 +23,38 @@ class Driver:
 
     def write(self, calls: list[Call]) -> None:
         with schema.explaining_its_absence():
-            _raise_problem(self._run(encode_calls(calls)))
+            _raise_problem(self.ask(ADD, encode_calls(calls)))
 
     async def write_async(self, calls: list[Call]) -> None:
         with schema.explaining_its_absence():
-            _raise_problem(await self._run_async(encode_calls(calls)))
+            _raise_problem(await self.ask_async(ADD, encode_calls(calls)))
 
-    def _run(self, calls: str) -> Any:
+    def ask(self, statement: str, argument: str) -> Any:
+        """The statement has `{}` for its argument, and gives one value, named `answer`."""
         raise NotImplementedError
 
-    async def _run_async(self, calls: str) -> Any:
+    async def ask_async(self, statement: str, argument: str) -> Any:
         raise NotImplementedError
+
+    def pending_commit(self) -> Any:
+        """The method that commits the transaction that `ask` would begin, if it would."""
+        connection = self._connection
+        is_idle = not connection.autocommit and connection.info.transaction_status == _IDLE
+        return connection.commit if is_idle else None
 
 
 class Psycopg(Driver):
-    def _run(self, calls: str) -> Any:
+    def ask(self, statement: str, argument: str) -> Any:
         with _plain_cursor(self._connection, "Cursor") as cursor:
-            return cursor.execute(ADD.format("%s"), [calls], prepare=False).fetchone()[0]
+            return cursor.execute(statement.format("%s"), [argument], prepare=False).fetchone()[0]
 
 
 class AsyncPsycopg(Driver):
     blocks, awaits = False, True
 
-    async def _run_async(self, calls: str) -> Any:
+    async def ask_async(self, statement: str, argument: str) -> Any:
         async with _plain_cursor(self._connection, "AsyncCursor") as cursor:
-            await cursor.execute(ADD.format("%s"), [calls], prepare=False)
+            await cursor.execute(statement.format("%s"), [argument], prepare=False)
             return (await cursor.fetchone())[0]
 
 
@@ -58,18 +66,21 @@ def _plain_cursor(connection: Any, kind: str) -> Any:
 
 
 class Psycopg2(Driver):
-    def _run(self, calls: str) -> Any:
+    def ask(self, statement: str, argument: str) -> Any:
         with self._connection.cursor() as cursor:
-            cursor.execute(ADD.format("%s"), [calls])
+            cursor.execute(statement.format("%s"), [argument])
             row = cursor.fetchone()
-        return row["problem"] if isinstance(row, dict) else row[0]
+        return row["answer"] if isinstance(row, dict) else row[0]
 
 
 class Asyncpg(Driver):
     blocks, awaits = False, True
 
-    async def _run_async(self, calls: str) -> Any:
-        return await self._connection.fetchval(ADD.format("$1"), calls)
+    async def ask_async(self, statement: str, argument: str) -> Any:
+        return await self._connection.fetchval(statement.format("$1"), argument)
+
+    def pending_commit(self) -> Any:
+        return None
 
 
 def _raise_problem(answer: str | None) -> None:

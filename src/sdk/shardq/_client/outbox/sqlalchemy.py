@@ -1,38 +1,47 @@
 """Calls on SQLAlchemy's connections, and on the one that a session writes with."""
 
+from functools import cache
 from typing import Any
 
 from sqlalchemy import column, table, text, update
 from sqlalchemy.orm import Session
 
-from shardq._client.outbox.drivers import ADD, Driver
+from shardq._client.outbox.drivers import Driver
 from shardq.errors import InvalidArgument
 
-_ADD = text(ADD.format(":calls"))
 # A session that routes statements is asked where it would send this one.
 _A_WRITE = update(table("outbox", column("id"), schema="shardq"))
 
 
 class SqlAlchemy(Driver):
-    def _run(self, calls: str) -> Any:
-        return _add(_unscoped(self._connection), calls)
+    def ask(self, statement: str, argument: str) -> Any:
+        return _ask(_unscoped(self._connection), statement, argument)
+
+    def pending_commit(self) -> Any:
+        given = _unscoped(self._connection)
+        return None if given.in_transaction() else given.commit
 
 
-class AsyncSqlAlchemy(Driver):
+class AsyncSqlAlchemy(SqlAlchemy):
     blocks, awaits = False, True
 
-    async def _run_async(self, calls: str) -> Any:
-        return await _unscoped(self._connection).run_sync(_add, calls)
+    async def ask_async(self, statement: str, argument: str) -> Any:
+        return await _unscoped(self._connection).run_sync(_ask, statement, argument)
 
 
 def _unscoped(given: Any) -> Any:
     return given.registry() if hasattr(given, "session_factory") else given
 
 
-def _add(given: Any, calls: str) -> Any:
+def _ask(given: Any, statement: str, argument: str) -> Any:
     if isinstance(given, Session):
         given = given.connection(bind_arguments={"bind": _bind_for_writes(given)})
-    return given.scalar(_ADD, {"calls": calls})
+    return given.scalar(_compiled(statement), {"argument": argument})
+
+
+@cache
+def _compiled(statement: str) -> Any:
+    return text(statement.format(":argument"))
 
 
 def _bind_for_writes(session: Session) -> Any:

@@ -11,7 +11,7 @@ from shardq._client.outbox.calls import InvalidCall, OutboxRequest, calls_of
 from shardq._client.outbox.connections import driver_for
 from shardq._client.producing import in_requests
 from shardq._codec import encode
-from shardq._model import tracing
+from shardq._model import propagation, tracing
 from shardq._model.messages import build
 from shardq._model.new_task import NewTask, TaskOptions, new_key, new_message
 from shardq._model.times import Span
@@ -36,8 +36,11 @@ class Written:
 class _Calls:
     def __init__(self, caller: Caller, connection: Any) -> None:
         self._driver = driver_for(connection, awaited=isinstance(self, AsyncFace))
+        self._propagated = caller.propagated
 
     async def _write(self, request: OutboxRequest) -> None:
+        if isinstance(request, api.EnqueueRequest | api.PublishRequest):
+            propagation.stamp(self._propagated, request.tasks)
         if isinstance(self, AsyncFace):
             await self._driver.write_async(calls_of(request))
         else:

@@ -5,7 +5,8 @@ forked before the worker has threads. Its children so start in milliseconds, wit
 already imported.
 
 Each child has two sockets to the worker. It talks on its channel. On its control socket the server
-writes its exit code, and takes the end of input as the order to kill it.
+writes its exit code. It takes a byte as the order to interrupt the child, and the end of input as
+the order to kill it.
 """
 
 import os
@@ -23,6 +24,8 @@ from shardq._worker.processes.channel import ChildChannel
 from shardq._worker.processes.inherited import cut_inherited_connections
 from shardq._worker.signals import handling_stop_signals
 
+INTERRUPT_SIGNAL = signal.SIGUSR2
+
 _POLL_MILLISECONDS = 50
 
 
@@ -37,6 +40,14 @@ class Child:
         """With the processes that it started. Any thread may call this, at any time."""
         with suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
+
+    def interrupt(self, seconds: float) -> None:
+        """Its call is cancelled, and has this long to clean up before the kill."""
+        with suppress(OSError):
+            self._control.sendall(b"!")
+        timer = threading.Timer(seconds, self.kill)
+        timer.daemon = True
+        timer.start()
 
     def wait(self, seconds: float | None = None) -> int | None:
         """The exit code, negative for a signal. None if it is unknown or does not come in time."""
@@ -117,7 +128,7 @@ class _ForkLoop:
                 readable = _readable([self._requests, *controls], _POLL_MILLISECONDS)
                 for pid, sockets in list(self._children.items()):
                     if sockets.control.fileno() in readable:
-                        _kill(pid)
+                        _obey(sockets.control, pid)
                     self._reap(pid)
                 if self._requests.fileno() in readable and not self._start_child():
                     return
@@ -165,6 +176,14 @@ def _readable(sockets: list[socket.socket], milliseconds: int) -> set[int]:
     for each in sockets:
         poller.register(each, select.POLLIN)
     return {descriptor for descriptor, _ in poller.poll(milliseconds)}
+
+
+def _obey(control: socket.socket, pid: int) -> None:
+    with suppress(OSError):
+        if control.recv(1):
+            os.kill(pid, INTERRUPT_SIGNAL)
+            return
+    _kill(pid)
 
 
 def _kill(group: int) -> None:

@@ -5,15 +5,19 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from shardq._consumer.log import log
 from shardq._worker.handler import Prepared
 from shardq._worker.job import Job
 from shardq._worker.processes.fork_server import Child, ForkServer
+from shardq._worker.tracebacks import Portable, from_portable
 from shardq.v1.task_pb2 import Settlement
 
 _STOP_HOOK_SECONDS = 10
+# For the dependencies of a call that is cut short.
+_CLEAN_UP_SECONDS = 2
 
 
 class ProcessPool:
@@ -25,11 +29,14 @@ class ProcessPool:
         handler_index: int,
         max_memory: int | None,
         stop_worker: Callable[[bool], None],
+        *,
+        has_dependencies: bool,
     ) -> None:
         self._server = server
         self._handler_index = handler_index
         self._max_memory = max_memory
         self._stop_worker = stop_worker
+        self._has_dependencies = has_dependencies
         self._idle: deque[Child] = deque()
 
     def call(self, job: Job) -> list[object]:
@@ -51,7 +58,10 @@ class ProcessPool:
             _stop([child])
         else:
             self._idle.append(child)
-        return [Prepared(Settlement.FromString(each)) for each in settlements]
+        return [
+            Prepared(Settlement.FromString(settlement), error and from_portable(error))
+            for settlement, error in settlements
+        ]
 
     def close(self) -> None:
         _stop(list(iter(self._take_idle, None)))
@@ -78,8 +88,9 @@ class ProcessPool:
         job.clock_started_at = time.monotonic()
         return child
 
-    def _exchange(self, child: Child, job: Job) -> tuple[list[bytes], int]:
-        job.set_interrupt(child.kill)
+    def _exchange(self, child: Child, job: Job) -> tuple[list[tuple[bytes, Portable | None]], int]:
+        gently = partial(child.interrupt, _CLEAN_UP_SECONDS)
+        job.set_interrupt(gently if self._has_dependencies else child.kill)
         tasks = [task.message.SerializeToString() for task in job.tasks]
         child.channel.send("call", self._handler_index, tasks, job.traced)
         _, settlements, resident = self._receive(child, job)
