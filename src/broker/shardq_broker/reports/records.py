@@ -63,8 +63,9 @@ async def _read(
         queue,
         _LANES_OF_STATE.get(wanted.state, list(counts)),
         max(END - int.from_bytes(request.after[:_PLACE_BYTES]), 0),
-        f"{resource}\0{wanted.id_prefix}".encode(),
+        f"{resource}\0{wanted.id or wanted.id_prefix}".encode(),
         request.limit,
+        at_end=bool(wanted.id),
     )
     positions = [row.created_at << ID_BITS | row.id for row in rows]
     return rows, [(END - position).to_bytes(_PLACE_BYTES) for position in positions]

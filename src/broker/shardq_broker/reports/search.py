@@ -13,7 +13,7 @@ from shardq_broker.core.shard import Shard
 from shardq_broker.core.views import STATE_OF_LANE, describe
 from shardq_broker.store import listings, reads
 from shardq_broker.store.session import Connection
-from shardq_cluster.format.identity import INTERNAL
+from shardq_cluster.format.identity import INTERNAL, identity_of, slot_of
 from shardq_cluster.format.times import micros
 from shardq_cluster.v1.link_pb2 import ListTasks, Page
 
@@ -123,6 +123,11 @@ async def _candidates(
             row for row in rows if (row.queue, row.lane) == lane and row.position() >= position
         )
         return [row.copy() for row in nsmallest(max(limit, 1000), ahead, key=Row.position)]
+    if wanted.key and wanted.HasField("group"):
+        identity = identity_of(lane[0], wanted.group, wanted.key)
+        is_ours = shard.slots.owned[slot_of(identity)]
+        named = await reads.rows_named(connection, [identity]) if is_ours else []
+        return [row for row in named if row.lane == lane[1] and row.position() >= position]
     needles = text_in_identity(wanted).encode(), text_in_details(wanted).encode()
     return await listings.scan_lane(
         connection,

@@ -147,7 +147,10 @@ async def newest_records(
     before: int,
     needle: bytes,
     limit: int,
+    *,
+    at_end: bool,
 ) -> list[Row]:
+    """Those whose identity contains the needle, or with `at_end` ends in it."""
     return await fetch_rows(
         connection,
         f"""SELECT found.* FROM unnest($3::smallint[]) AS asked (lane_number), LATERAL (
@@ -155,6 +158,8 @@ async def newest_records(
             WHERE queue IN ('@chain', '@operation') AND queue = $2 AND lane = lane_number
                 AND (created_at, id) < ($4::bigint, $5::bigint)
                 AND position($6::bytea IN identity) > 0 AND {IN_SLOTS}
+                AND (NOT $8::boolean
+                    OR substring(identity, length(identity) - length($6::bytea) + 1) = $6::bytea)
             ORDER BY created_at DESC, id DESC LIMIT $7::bigint
         ) AS found ORDER BY created_at DESC, id DESC LIMIT $7::bigint""",
         slots,
@@ -163,6 +168,7 @@ async def newest_records(
         *time_and_id(before),
         needle,
         limit,
+        at_end,
     )
 
 

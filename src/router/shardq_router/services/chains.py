@@ -81,6 +81,7 @@ class ChainService:
         validate.check_enum(request.filter.state, "filter.state", api.ChainState)
         validate.check_key(request.filter.resource, "filter.resource")
         validate.check_key(request.filter.id_prefix, "filter.id_prefix")
+        validate.check_key(request.filter.id, "filter.id")
         asked = ListRecords(queue=CHAINS, chains=request.filter)
         found, token, missing = await list_records(self._shards, asked, request, _show)
         return api.ListChainsResponse(

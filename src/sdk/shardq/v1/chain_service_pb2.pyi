@@ -660,6 +660,7 @@ class ChainFilter(_message.Message):
     RESOURCE_FIELD_NUMBER: _builtins.int
     ID_PREFIX_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
     state: Global___ChainState.ValueType
     """Unspecified: any state."""
     resource: _builtins.str
@@ -668,6 +669,8 @@ class ChainFilter(_message.Message):
     """Ids that start with this."""
     tenant: _builtins.str
     """Set to empty for chains without a tenant."""
+    id: _builtins.str
+    """Exactly this id."""
     def __init__(
         self,
         *,
@@ -675,10 +678,11 @@ class ChainFilter(_message.Message):
         resource: _builtins.str | None = ...,
         id_prefix: _builtins.str = ...,
         tenant: _builtins.str | None = ...,
+        id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_resource", b"_resource", "_tenant", b"_tenant", "resource", b"resource", "tenant", b"tenant"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_resource", b"_resource", "_tenant", b"_tenant", "id_prefix", b"id_prefix", "resource", b"resource", "state", b"state", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_resource", b"_resource", "_tenant", b"_tenant", "id", b"id", "id_prefix", b"id_prefix", "resource", b"resource", "state", b"state", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__resource: _TypeAlias = _typing.Literal["resource"]  # noqa: Y015
     _WhichOneofArgType__resource: _TypeAlias = _typing.Literal["_resource", b"_resource"]  # noqa: Y015
