@@ -105,8 +105,9 @@ def test_a_count_of_none_offers_nothing(api, queue, visitor):
     assert "nothing to delete" in question.text and question.buttons() == ["Count again"]
 
 
-def test_there_is_no_bulk_action_without_a_filter(queue, visitor):
+def test_there_is_no_bulk_action_without_a_filter(api, queue, visitor):
     assert not visitor.get("/tasks").buttons()
+    api.enqueue(queue)
     emptied = visitor.get("/tasks", queue=queue).press("Delete…", queue=" ")
     assert "the filter is empty" in emptied.problem
 

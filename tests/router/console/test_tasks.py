@@ -45,7 +45,7 @@ def test_each_filter_narrows_the_list(api, queue, visitor):
         ({"before": "0001-01-01T00:00+05:00"}, "outside the years"),
         ({"queue": "a b"}, "queue"),
         ({"key": "a\0"}, "NUL"),
-        ({"page": "x"}, "page_token"),
+        ({"page": "x"}, "the page in this address"),
     ],
 )
 def test_a_bad_filter_is_explained_beside_its_form(visitor, wanted, words):

@@ -66,11 +66,11 @@ def test_a_signal_is_sent_once_and_needs_a_name(api, queue, visitor):
     api.enqueue(queue, "k")
     spawn(api, queue, [], "signal 'approval'", until_events=1, signals=["approval"])
     page = visitor.get("/task", queue=queue, key="k")
-    assert "name is required" in page.press("Send the signal", name="").problem
-    assert "was sent" in page.press("Send the signal", data="yes").text
-    assert "has changed" in page.press("Send the signal", data="yes").problem
+    assert "name is required" in page.press("Send the signal", awaited="").problem
+    assert "was sent" in page.press("Send the signal", data='"yes"').text
+    assert "has changed" in page.press("Send the signal", data='"yes"').problem
     [signal] = api.pull_one(queue).flow.recent
-    assert (signal.name, signal.result) == ("approval", b"yes")
+    assert (signal.name, signal.result) == ("approval", b'"yes"')
 
 
 def test_a_python_workflow_shows_its_stages_and_the_cause_of_its_death(cluster, queue, visitor):

@@ -1,8 +1,12 @@
 import os
 import shutil
+from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from tests.support.cluster import Cluster
+from tests.support.stubs import Drain
 
 expect.set_options(timeout=30_000)
 
@@ -48,3 +52,24 @@ def page(open_page, cluster):
 @pytest.fixture
 def screenshots(pytestconfig):
     return pytestconfig.rootpath / "build" / "screenshots"
+
+
+@pytest.fixture(scope="package")
+def crowded(postgres, tmp_path_factory):
+    """350,000 tasks in `orders`, due tomorrow, and a worker that is kept busy in `ticks`.
+
+    Two come after all the rest in a listing: `order-7`, and `order-8` in a group. Change nothing.
+    """
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"), postgres.dsn, shards=2)
+    try:
+        api = cluster.start().api
+        api.fill("orders", 349_998, "order-7-", delay=timedelta(days=1))
+        api.enqueue("orders", "order-7", delay=timedelta(days=2))
+        api.enqueue("orders", "order-8", group="customer-81", delay=timedelta(days=2))
+        ticks = {"name": "ticks", "every": timedelta(seconds=1), "task": {"queue": "ticks"}}
+        api.call("PutSchedule", schedule=ticks)
+        with Drain(api, "ticks"):
+            yield cluster
+        assert not cluster.tracebacks()
+    finally:
+        cluster.close()

@@ -27,7 +27,7 @@ def test_a_workflow_is_followed_signalled_cancelled_and_revived(api, queue, page
     expect(page.locator("tbody tr")).to_contain_text([failing.parent.step])
     page.go_back()
 
-    expect(ask(page, "Signal").get_by_label("Name")).to_have_value("approval")
+    expect(ask(page, "Signal").get_by_label("approval")).to_be_checked()
     button(page, "Send the signal").click()
     expect(page.locator(".card").last).to_contain_text("approval")
 

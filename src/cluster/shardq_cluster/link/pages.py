@@ -7,6 +7,7 @@ from shardq_cluster.errors import Unreachable
 from shardq_cluster.format.identity import SLOT_COUNT
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import Page, Reply, Request
+from shardq_cluster.values.words import shards_away
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ def covers_every_slot(pages: Sequence[Page]) -> bool:
 async def ask_every_shard(shards: ShardClient, request: Request) -> list[Reply]:
     replies, missing = await shards.ask_all(request)
     if missing:
-        raise Unreachable(f"shard {', '.join(missing)} is out of reach")
+        raise Unreachable(shards_away(missing))
     return list(replies.values())
 
 

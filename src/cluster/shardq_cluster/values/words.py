@@ -1,5 +1,6 @@
 """Counts and the API's enum values in words: `dead` for TASK_STATE_DEAD."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -17,3 +18,12 @@ def numbers(enum: Any) -> dict[str, int]:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def shards_named(names: Sequence[str]) -> str:
+    *others, last = names
+    return f"shards {', '.join(others)} and {last}" if others else f"shard {last}"
+
+
+def shards_away(names: Sequence[str]) -> str:
+    return f"{shards_named(names)} {'are' if len(names) > 1 else 'is'} out of reach"

@@ -9,13 +9,14 @@ from typing import Protocol, TypeVar
 from google.protobuf.message import Message
 
 from shardq.limits import LEVEL, MAX_RESPONSE_BYTES
-from shardq_cluster.errors import Invalid, Unreachable
+from shardq_cluster.errors import Invalid, InvalidField, Unreachable
 from shardq_cluster.format.identity import SLOT_COUNT
 from shardq_cluster.link.pages import covers_every_slot, in_order
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.link.topology import Topology
 from shardq_cluster.security.seals import Seals
 from shardq_cluster.v1.link_pb2 import ListRecords, Page, Reply, Request
+from shardq_cluster.values.words import shards_away
 
 M = TypeVar("M", bound=Message)
 
@@ -51,7 +52,7 @@ def read_page_token(token: str) -> bytes:
     except ValueError:
         place = b""
     if page_token(place) != token or len(place) > 2048:
-        raise Invalid("page_token is not one from a previous response")
+        raise InvalidField("page_token", "is not one from a previous response")
     return place
 
 
@@ -66,9 +67,7 @@ def revealed(token: str, seals: Seals) -> str:
 
 
 def out_of_reach(shards: Sequence[str]) -> Unreachable:
-    return Unreachable(
-        f"shard {', '.join(shards)} is out of reach" if shards else "no shard answers"
-    )
+    return Unreachable(shards_away(shards) if shards else "no shard answers")
 
 
 async def ask_some(shards: ShardClient, request: Request) -> tuple[list[Reply], list[str]]:

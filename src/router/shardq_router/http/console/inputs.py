@@ -59,17 +59,34 @@ def choice(text: str, field: str, choices: tuple[str, ...]) -> str:
 
 def payload(text: str, field: str) -> bytes:
     """As typed, but for the line ends that browsers add. What looks like JSON must be JSON."""
-    if text.lstrip().startswith(("{", "[")):
-        try:
-            json.loads(text)
-        except (ValueError, RecursionError) as mistake:
-            raise InvalidField(field, f"looks like JSON, but is not: {mistake}") from None
+    if text.lstrip().startswith(("{", "[")) and (mistake := mistake_in_json(text)):
+        raise InvalidField(field, f"looks like JSON, but is not: {mistake}")
     return text.replace("\r\n", "\n").encode()
+
+
+def mistake_in_json(text: str) -> str:
+    try:
+        json.loads(text, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError) as mistake:
+        return str(mistake)
+    return ""
+
+
+def _refuse_constant(word: str) -> None:
+    raise ValueError(f"it has no {word}")
+
+
+def headers(text: str, field: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for key, value in (header(line, field) for line in text.splitlines() if line.strip()):
+        if found.setdefault(key, value) != value:
+            raise InvalidField(field, f"has two values for {quoted(key)}; keep one")
+    return found
 
 
 def header(text: str, field: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
-    if not equals:
+    if not (equals and key.strip()):
         raise InvalidField(field, f"is {quoted(text)}; write it as name=value")
     return key.strip(), value.strip()
 

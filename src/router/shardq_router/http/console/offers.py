@@ -78,10 +78,12 @@ ACTION_REQUESTS: _Requests = {
     "/tenant": partial(_on_queue, admin.UpdateTenantRequest),
     "/tenant/pause": partial(_on_queue, admin.UpdateTenantRequest),
     "/tenant/resume": partial(_on_queue, admin.UpdateTenantRequest),
+    "/tenant/reset": partial(_on_queue, admin.UpdateTenantRequest),
     "/task/run": partial(_on_queue, tasks.RescheduleRequest),
     "/task/move": partial(_on_queue, tasks.RescheduleRequest),
     "/task/signal": partial(_on_queue, tasks.SignalRequest),
     "/task/cancel": partial(_on_queue, tasks.CancelRequest),
+    "/task/reset": partial(_on_queue, tasks.ResetWorkflowRequest),
     "/enqueue": _enqueue,
     # A count is offered only to those who may go on to confirm it.
     "/operation/count": partial(_filtered, admin.RetryTasksRequest),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from grpc import StatusCode
 
 from shardq_cluster.errors import ApiError, WrongState
+from shardq_router.http.console.wording import complaint
 
 _IN_DOUBT = (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED)
 
@@ -41,10 +42,10 @@ class Refusal:
     def of(error: ApiError, action: str, typed: Mapping[str, str], *, was_sent: bool) -> "Refusal":
         return Refusal(
             action=action,
-            message=str(error),
+            message=complaint(error),
             typed=typed,
             culprit=_culprit(error, typed),
-            mistake=error.problem or str(error),
+            mistake=complaint(error, beside_field=True),
             about=error.about if isinstance(error, Unsure) else "",
             reopens=isinstance(error, Unsure) or error.code == StatusCode.INVALID_ARGUMENT,
             in_doubt=was_sent and error.code in _IN_DOUBT,

@@ -2,9 +2,9 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from shardq_cluster.values.error_text import cause, exception_lines, main_line
+from shardq_cluster.values.error_text import cause, exception_lines
 from shardq_cluster.values.left_tasks import what_is_left
-from shardq_cluster.values.words import counted
+from shardq_cluster.values.words import counted, shards_away, shards_named
 from shardq_router.http.console import inputs, wording
 from shardq_router.http.console.links import chain_link, link, task_link
 from shardq_router.http.console.preconditions import as_seen
@@ -40,12 +40,15 @@ templates.filters.update(
     exact_span=wording.exact_span,
     exception_lines=exception_lines,
     innermost_frame=wording.innermost_frame,
-    main_line=main_line,
+    main_line=wording.headline,
     operation_verb=wording.operation_verb,
     what_is_left=what_is_left,
     relative=wording.relative,
     rough_span=wording.rough_span,
     share_done=wording.share_done,
+    shards_away=shards_away,
+    shards_named=shards_named,
+    shortened=wording.shortened,
     short_span=wording.short_span,
     state_word=wording.state_word,
     utc=wording.utc,

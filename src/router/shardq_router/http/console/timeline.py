@@ -9,6 +9,7 @@ from shardq.v1.task_pb2 import (
     FLOW_STEP_KIND_SIGNAL,
     FLOW_STEP_KIND_TIMER,
     TASK_STATE_CANCELLED,
+    TASK_STATE_DEAD,
     TASK_STATE_PENDING,
     FlowStep,
     TaskState,
@@ -51,6 +52,14 @@ class Card:
     @property
     def is_open(self) -> bool:
         return TASK_STATE_PENDING in self.states
+
+    @property
+    def has_failure(self) -> bool:
+        return TASK_STATE_DEAD in self.states
+
+    @property
+    def is_set_aside(self) -> bool:
+        return self.has_failure and self.step.kind == FLOW_STEP_KIND_SIGNAL
 
     def absorb(self, other: "Card") -> None:
         self.start, self.end = min(self.start, other.start), max(self.end, other.end)
@@ -105,6 +114,12 @@ class Timeline:
         return [_folded(stage) for stage in stages]
 
 
+def abridged(stages: list[list[Card]], most: int) -> list[list[Card]]:
+    """The last stages, and as many again of the earlier ones that have a failure."""
+    failed = [stage for stage in stages[:-most] if any(card.has_failure for card in stage)]
+    return [*failed[-most:], *stages[-most:]]
+
+
 def _detached(step: FlowStep) -> FlowStep:
     """A part of a message keeps all of its page in memory."""
     return FlowStep.FromString(step.SerializeToString())
@@ -125,4 +140,5 @@ def _folded(stage: list[Card]) -> list[Card]:
         if first is not card:
             first.absorb(card)
             first.name = card.step.queue or "timers"
-    return list(folded.values())
+    # A page shows only the first cards of a wide stage.
+    return sorted(folded.values(), key=lambda card: not card.has_failure)

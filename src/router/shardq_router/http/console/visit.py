@@ -17,6 +17,7 @@ from shardq_router.http.console.links import link, local
 from shardq_router.http.console.offers import Offers, rpc_of
 from shardq_router.http.console.refusals import Refusal, Unsure
 from shardq_router.http.console.rendering import templates
+from shardq_router.http.console.wording import complaint
 from shardq_router.http.statuses import HTTP_STATUS
 
 # An address names one of these, so that no link can put words in the console's mouth. Each tells
@@ -28,6 +29,7 @@ _NOTICES = {
     "resumed": "The queue was resumed.",
     "tenant-paused": "The tenant was paused.",
     "tenant-resumed": "The tenant was resumed.",
+    "tenant-reset": "The tenant was returned to the queue's limits.",
     "schedule-paused": "The schedule was paused.",
     "schedule-resumed": "The schedule was resumed.",
     "fired": "The schedule was fired.",
@@ -35,6 +37,9 @@ _NOTICES = {
     "enqueued": "The task was enqueued.",
     "due": "The task was made due.",
     "moved": "The task was moved.",
+    "revived": "The task was revived.",
+    "revived-later": "The task was revived, to run at the time that you gave.",
+    "reset": "The workflow was reset.",
     "signalled": "The signal was sent.",
     "cancelled": "The task was cancelled.",
     "finished": "It had already finished, so nothing changed.",
@@ -116,7 +121,7 @@ class Visit:
             offers=self.offers,
             notice=self._notice,
             refusal=self.refusal,
-            problem=str(problem or ""),
+            problem=complaint(problem) if problem else "",
             may_pass=status in (404, 429, 503, 504),
             missing=sorted(self._missing) if self.principal else [],
             **values,

@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
@@ -10,13 +11,49 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from shardq.v1.admin_service_pb2 import Operation
 from shardq.v1.task_pb2 import TASK_STATE_DEAD, Task, TaskState
+from shardq_cluster.errors import ApiError
 from shardq_cluster.values import typed_times
+from shardq_cluster.values.error_text import cause
 from shardq_cluster.values.words import short_names
 
 _SECOND = timedelta(seconds=1)
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+), in (\S+)')
 # Browsers drop or hide control characters, so show their pictures.
 _PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n"}
+_HEADLINE_CHARACTERS = 200
+# The API's fields that the pages call by another name.
+_FIELD_WORDS = {
+    "filter.key_prefix": "key",
+    "filter.id_prefix": "id",
+    "filter.error_text": "error",
+    "filter.error_kind": "kind of error",
+    "filter.start_time": "from",
+    "filter.end_time": "before",
+    "due_time": "the time",
+    "page_token": "the page in this address",
+}
+
+
+def complaint(error: ApiError, *, beside_field: bool = False) -> str:
+    """An error's message, without the paths by which the API names a request's parts."""
+    is_bare = beside_field or error.index is not None
+    text = (error.problem if is_bare else "") or str(error)
+    if not (error.field and text.startswith(error.field)):
+        return text
+    words = _FIELD_WORDS.get(error.field, error.field.removeprefix("filter."))
+    return words + text.removeprefix(error.field)
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut between words, unless that would lose more than half."""
+    if len(text) <= most:
+        return text
+    words = text[:most].rpartition(" ")[0]
+    return f"{words if 2 * len(words) > most else text[: most - 1]}…"
+
+
+def headline(error: str) -> str:
+    return shortened(cause(error), _HEADLINE_CHARACTERS)
 
 
 def visible(text: str) -> str:
@@ -55,13 +92,21 @@ def innermost_frame(error: str) -> str:
 
 
 def share_done(progress: bytes) -> float | None:
-    """From 0 to 1, if a task's progress is such a number, or has `done` and `total`."""
+    """From 0 to 1, if a task's progress is such a number, or a count out of a total."""
     try:
         value = json.loads(progress)
-        share = value["done"] / value["total"] if isinstance(value, dict) else value
+        share = _ratio_in(value) if isinstance(value, dict) else value
     except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError):
         return None
     return share if isinstance(share, float) and 0 <= share <= 1 else None
+
+
+def _ratio_in(progress: dict[str, Any]) -> Any:
+    """Of `done`, or else of the only other number, to `total` or `of`."""
+    numbers = {name: value for name, value in progress.items() if type(value) in (int, float)}
+    total = numbers.pop("total" if "total" in numbers else "of")
+    [done] = [numbers["done"]] if "done" in numbers else numbers.values()
+    return done / total
 
 
 def short_span(micros: int) -> str:

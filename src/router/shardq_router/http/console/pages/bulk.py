@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from shardq.v1 import admin_service_pb2 as admin
-from shardq_cluster.errors import Invalid, InvalidField, NotFound
+from shardq_cluster.errors import Invalid, InvalidField, NotFound, WrongState
 from shardq_router.http.console import inputs, task_filter, wording
 from shardq_router.http.console.links import link
 from shardq_router.http.console.visit import Visit
@@ -43,7 +43,10 @@ async def confirm(visit: Visit) -> Response:
         request.rate = inputs.number(visit.typed("rate"), "rate")
         if not request.rate:
             raise InvalidField("rate", "must be above 0; leave it empty for no limit")
-    earlier = await _confirmation_of(visit, await _read(visit, request.id))
+    counted = await _read(visit, request.id)
+    if counted.dry_run and counted.state != admin.OPERATION_STATE_DONE:
+        raise WrongState("the count has not reached its end, so nobody knows how many it affects")
+    earlier = await _confirmation_of(visit, counted)
     started = (await visit.call(request)).operation
     return visit.go(link("/operation", id=started.id), "confirmed-before" if earlier else "")
 

@@ -5,7 +5,7 @@ from starlette.responses import Response
 from shardq.v1.admin_service_pb2 import SummarizeErrorsRequest, TaskFilter
 from shardq.v1.task_pb2 import TASK_STATE_DEAD
 from shardq_cluster.errors import ApiError
-from shardq_router.http.console.pages.queues import choose_queue
+from shardq_router.http.console.pages.queues import choose_queue, require_queue
 from shardq_router.http.console.visit import Visit
 
 
@@ -16,6 +16,8 @@ async def show(visit: Visit) -> Response:
     wanted = TaskFilter(queue=queue, state=TASK_STATE_DEAD)
     try:
         summary = await visit.call(SummarizeErrorsRequest(filter=wanted, by_kind=True))
+        if not summary.groups:
+            await require_queue(visit, queue)
     except ApiError as problem:
         # Keep the search, in which the name can be put right.
         return visit.render("dead", problem, queue=queue)

@@ -47,14 +47,13 @@ async def send(visit: Visit) -> Response:
 
 
 def _described(visit: Visit) -> NewTask:
-    lines = filter(str.strip, visit.typed("headers").splitlines())
     task = NewTask(
         queue=visit.typed("queue"),
         key=inputs.name(visit.typed("key")),
         group=inputs.name(visit.typed("group")),
         tenant=inputs.name(visit.typed("tenant")),
         payload=inputs.payload(visit.form.get("payload", ""), "payload"),
-        headers=dict(inputs.header(line, "headers") for line in lines),
+        headers=inputs.headers(visit.typed("headers"), "headers"),
         priority=int(inputs.choice(visit.typed("priority") or "0", "priority", _PRIORITIES)),
     )
     validate.check_queue(task.queue)

@@ -1,6 +1,7 @@
 """The list of queues, and one queue with its settings."""
 
 import json
+from contextlib import suppress
 
 from starlette.responses import Response
 
@@ -12,6 +13,8 @@ from shardq.v1.admin_service_pb2 import (
     QueueStats,
     UpdateQueueRequest,
 )
+from shardq_cluster.errors import Unreachable
+from shardq_cluster.security.principal import Denied
 from shardq_router.http.console.links import link
 from shardq_router.http.console.settings_form import QUEUE
 from shardq_router.http.console.visit import Visit
@@ -59,6 +62,13 @@ async def read_queue(visit: Visit, name: str) -> GetQueueResponse:
     found: GetQueueResponse = await visit.call(GetQueueRequest(name=name))
     visit.lacks(found.stats.unreachable_shards)
     return found
+
+
+async def require_queue(visit: Visit, name: str) -> None:
+    """For a list that is empty, perhaps because its queue was mistyped. No name means all."""
+    with suppress(Denied, Unreachable):
+        if name:
+            await read_queue(visit, name)
 
 
 def _sample(stats: QueueStats) -> str:

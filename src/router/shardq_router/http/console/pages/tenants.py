@@ -4,8 +4,10 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from starlette.responses import Response
 
 from shardq.v1.admin_service_pb2 import (
+    ListTasksRequest,
     ListTenantsRequest,
     Queue,
+    TaskFilter,
     Tenant,
     TenantLimits,
     UpdateTenantRequest,
@@ -27,12 +29,27 @@ async def show_all(visit: Visit) -> Response:
         page_token=visit.asked("page"),
     )
     listing = await visit.call(request)
-    return visit.render("tenants", queue=found.queue, stats=found.stats, listing=listing)
+    if request.tenant and not await _is_known(visit, request.queue, listing.tenants[0]):
+        del listing.tenants[:]
+    return visit.render(
+        "tenants", queue=found.queue, stats=found.stats, listing=listing, sought=request.tenant
+    )
 
 
 async def show(visit: Visit) -> Response:
     queue, tenant = await _read(visit)
-    return visit.render("tenant", queue=queue, tenant=tenant, form=TENANT)
+    is_known = await _is_known(visit, queue.name, tenant)
+    return visit.render("tenant", queue=queue, tenant=tenant, is_known=is_known, form=TENANT)
+
+
+async def _is_known(visit: Visit, queue: str, tenant: Tenant) -> bool:
+    """The API describes any name that it is asked for, and counts no finished task but the dead."""
+    if tenant.pending or tenant.leased or tenant.parked or tenant.dead:
+        return True
+    if tenant.overrides.ListFields():
+        return True
+    wanted = TaskFilter(queue=queue, tenant=tenant.name)
+    return bool((await visit.call(ListTasksRequest(filter=wanted, page_size=1))).tasks)
 
 
 async def save(visit: Visit) -> Response:
@@ -49,6 +66,12 @@ async def set_paused(visit: Visit, *, paused: bool) -> Response:
     wanted = TenantLimits(paused=paused) if paused or queue.per_tenant.paused else TenantLimits()
     notice = "tenant-paused" if paused else "tenant-resumed"
     return await _update(visit, wanted, FieldMask(paths=["paused"]), notice)
+
+
+async def reset(visit: Visit) -> Response:
+    await _read(visit)
+    every_limit = FieldMask(paths=[field.name for field in TenantLimits.DESCRIPTOR.fields])
+    return await _update(visit, TenantLimits(), every_limit, "tenant-reset")
 
 
 async def _update(visit: Visit, limits: TenantLimits, mask: FieldMask, notice: str) -> Response:

@@ -32,7 +32,7 @@ addEventListener("keydown", (event) => {
   const atEdge = here === edge || (here.type === "radio" && here.name === edge.name);
   if (atEdge || !stops.includes(here)) {
     event.preventDefault();
-    (other.type === "radio" ? question.querySelector(":checked") : other).focus();
+    ((other.type === "radio" && question.querySelector(":checked")) || other).focus();
   }
 });
 
