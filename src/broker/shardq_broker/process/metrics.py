@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from shardq_broker.core.slots import Phase
-from shardq_broker.metrics import events
+from shardq_broker.metrics import events, output
 from shardq_broker.metrics.queues import QueueMetrics
 from shardq_broker.process.stats_poller import StatsPoller
 from shardq_broker.process.term import Term
@@ -68,7 +68,7 @@ class BrokerMetrics:
             if polled:
                 samples += [*self._queues.depths(polled.queues), *_of_postgres(polled.postgres)]
         samples += self._queues.rates()
-        counters = TERMS, events.MOVED_SLOTS, events.NOTICES
+        counters = TERMS, events.MOVED_SLOTS, events.NOTICES, *output.COUNTERS
         for kept in *counters, events.TURN_PHASES, events.LATENESS, events.ATTEMPTS:
             samples += kept.samples()
         return [*samples, *samples_of_any_node(self._topology)]

@@ -1,11 +1,11 @@
 """AppendOutput and ReadOutput. The router keeps nothing of a reader between two calls."""
 
 import asyncio
-import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NoReturn
+
+from pydantic_core import from_json
 
 from shardq import limits
 from shardq.protocol.reasons import Reason
@@ -39,14 +39,6 @@ _RESULTS: dict[int, bytes] = {
         "offset is above the number of items that this lease has stored; send those first",
     ),
 }
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON number")
-
-
-# Only the syntax matters, so numbers of any length are left unconverted.
-_JSON = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=len, parse_float=len)
 
 
 async def append_output(shards: ShardClient, appends: Sequence[api.OutputAppend]) -> bytes:
@@ -89,8 +81,8 @@ def _check(append: api.OutputAppend) -> None:
         if len(value) > limits.MAX_OUTPUT_ITEM_BYTES:
             validate.check_size(len(value), f"values[{index}]", limits.MAX_OUTPUT_ITEM_BYTES)
         try:
-            _JSON.decode(value.decode())
-        except (ValueError, RecursionError) as error:
+            from_json(value, allow_inf_nan=False)
+        except ValueError as error:
             raise InvalidField(f"values[{index}]", f"is not JSON in UTF-8: {error}") from None
 
 
