@@ -9,6 +9,7 @@ from datetime import timedelta
 import grpc
 import pytest
 
+from shardq.limits import MAX_RESPONSE_BYTES
 from shardq.v1 import admin_service_pb2 as admin
 from shardq.v1 import (
     admin_service_pb2_grpc,
@@ -41,8 +42,9 @@ def fails_with(code, *words):
 
 
 class Stubs:
-    def __init__(self, address):
+    def __init__(self, address, largest_response=MAX_RESPONSE_BYTES):
         options = {
+            "grpc.max_receive_message_length": largest_response,
             "grpc.enable_http_proxy": 0,
             "grpc.use_local_subchannel_pool": 1,
             "grpc.initial_reconnect_backoff_ms": 100,

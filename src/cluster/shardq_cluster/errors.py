@@ -47,14 +47,14 @@ class ApiError(Exception):
 
 
 class Invalid(ApiError):
-    def __init__(self, message: str, field: str = "") -> None:
-        super().__init__(StatusCode.INVALID_ARGUMENT, message)
+    def __init__(self, message: str, field: str = "", reason: str | None = None) -> None:
+        super().__init__(StatusCode.INVALID_ARGUMENT, message, reason)
         self.field = field
 
     def within(self, part: str, index: int | None = None) -> "Invalid":
         """The same mistake, as one in that part of a request, or in an item of that list."""
         place = part if index is None else f"{part}[{index}]"
-        outer = Invalid(f"{place}: {self}", self.field)
+        outer = Invalid(f"{place}: {self}", self.field, self.reason)
         outer.index, outer.problem = index, str(self)
         return outer
 

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import closing
 from typing import Any
 
-from shardq.limits import LEVEL, OLDEST_LEVEL
+from shardq.limits import LEVEL, MAX_PAYLOAD_BYTES, OLDEST_LEVEL
 from shardq_broker.core.clock import Clock
 from shardq_broker.core.rows import SERIAL_ROUNDING
 from shardq_broker.core.slots import Phase
@@ -107,6 +107,9 @@ class LinkService:
         if term and shard:
             status.term, status.settings_digest = term.number, shard.settings_digest
             status.cluster_level = shard.cluster_level
+            for queue in shard.queues.values():
+                if queue.policy.max_payload != MAX_PAYLOAD_BYTES:
+                    status.max_payloads[queue.name] = queue.policy.max_payload
             status.serial_bound = shard.last_serial | SERIAL_ROUNDING
             status.owners.extend([slot.owner for slot in shard.slots.slots])
             status.epochs.extend([slot.epoch for slot in shard.slots.slots])
@@ -227,5 +230,5 @@ class LinkService:
                     caller.reply(request.id, Reply(again=True))
             if term:
                 if frame.abandoned:
-                    term.leader.abandon(caller, list(frame.abandoned))
+                    term.abandon(caller, list(frame.abandoned))
                 await term.leader.inbox.has_room.wait()

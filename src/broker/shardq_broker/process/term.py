@@ -18,6 +18,7 @@ from shardq_broker.features.tenants.job import TenantReporter
 from shardq_broker.features.workflows.job import Cleaner
 from shardq_broker.loop.dispatch import Report, dispatch
 from shardq_broker.loop.jobs import Job, keep_running
+from shardq_broker.loop.large import LargeCommands
 from shardq_broker.loop.turn_loop import TurnLoop
 from shardq_broker.reports.history.job import Historian
 from shardq_broker.store.listings import Readers
@@ -41,6 +42,7 @@ class Term:
         self._verifier = Verifier(leader, peers)
         self._tasks = BackgroundTasks()
         self._over = asyncio.Event()
+        self._large = LargeCommands(leader.submit)
         leader.reachable = False
         leader.shard.settings_unverified_until = leader.shard.now + SECOND
 
@@ -73,6 +75,7 @@ class Term:
                 await self._tasks.until(self._over)
             finally:
                 self._over.set()
+                self._large.close()
 
     async def _take_turns(self) -> None:
         await self.leader.run()
@@ -81,11 +84,15 @@ class Term:
     def handle(self, request: Request, caller: Caller) -> None:
         work = dispatch(request, caller, self._peers.topology)
         if isinstance(work, Command):
-            self.leader.submit(work)
+            self._large.submit(work, request, caller)
         elif self._over.is_set():
             caller.reply(request.id, Reply(again=True))
         else:
             self._tasks.start("report", self._report(work, caller, request.id))
+
+    def abandon(self, caller: Caller, numbers: list[int]) -> None:
+        self._large.abandon(caller, numbers)
+        self.leader.abandon(caller, numbers)
 
     async def _report(self, report: Report, caller: Caller, request_id: int) -> None:
         reply = Reply(again=True)

@@ -10,6 +10,7 @@ from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.format.identity import SLOT_COUNT
 from shardq_cluster.link.connection import Link
 from shardq_cluster.link.frames import Dial, dial
+from shardq_cluster.link.max_payloads import MaxPayloads
 from shardq_cluster.link.problem_kinds import OUTAGES
 from shardq_cluster.link.second_leaders import Claim, SecondLeaders
 from shardq_cluster.link.witness import Witness
@@ -45,6 +46,8 @@ class Topology:
         self.leaders: dict[str, Link] = {}
         # While there are no leaders: when the last one went.
         self.led_at = time.monotonic()
+        # Only a router keeps these up to date.
+        self.max_payloads = MaxPayloads([])
         self.listeners: list[TopologyListener] = []
         self.second_leaders = SecondLeaders()
         self._witness = Witness(self.links, tasks)
@@ -127,6 +130,9 @@ class Topology:
             for listener in self.listeners:
                 listener.on_leader(shard)
         self._learn_level()
+        if self._router:
+            serving = filter(None, map(self.status_of, self.leaders))
+            self.max_payloads = MaxPayloads([each.max_payloads for each in serving])
         if moved:
             for listener in self.listeners:
                 listener.on_owners(moved)

@@ -162,7 +162,9 @@ class PullCall(Consumer):
         room = self._bytes_left
         for grant in filter(None, self._grants):
             tasks = grant.tasks
-            if len(tasks) > room and (parts or self._bytes_left < MAX_RESPONSE_BYTES):
+            # A large task passes the limit in any response, so it need not wait for an empty one.
+            is_large = len(tasks) > MAX_RESPONSE_BYTES
+            if len(tasks) > room and (parts or not is_large):
                 self._dispatcher.release(grant.tokens)
             elif tasks:
                 parts.append(tasks)

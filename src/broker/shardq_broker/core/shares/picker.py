@@ -1,12 +1,15 @@
 """The rows of one take, gathered from many tenants' windows."""
 
+from shardq_broker.core.large_reads import LargeReads
 from shardq_broker.core.rows import Row
 from shardq_broker.core.windows import Window
 from shardq_cluster.v1.link_pb2 import Take
 
 
 class Picker:
-    def __init__(self, wanted: int, take: Take, level: float, pace: float) -> None:
+    def __init__(
+        self, wanted: int, take: Take, level: float, pace: float, large: LargeReads
+    ) -> None:
         self.rows: list[Row] = []
         self.wanted = wanted
         # The places for each unit of weight, if there are more than the take shows.
@@ -18,6 +21,7 @@ class Picker:
         self.is_full = False
         self._bytes_left = take.max_bytes
         self._at_least_one = take.at_least_one
+        self._large = large
 
     def take_from(self, window: Window, most: int, now: int) -> tuple[list[Row], int]:
         """Returns the rows that left the window, and how many of them are to be delivered."""
@@ -26,7 +30,9 @@ class Picker:
             # An expired row is left to its alarm.
             if not 0 < row.expire_at <= now:
                 bytes_left -= row.delivery_size()
-                if bytes_left < 0 and (rows or not self._at_least_one):
+                if bytes_left < 0 and (
+                    rows or not (self._at_least_one and self._large.admits(row))
+                ):
                     self.is_full = True
                     break
                 rows.append(row)

@@ -10,7 +10,7 @@ from shardq_broker.features.topics.rules import answers_of_copies, bound_queues,
 from shardq_broker.tasks.enqueue.admission import StoppedGroups
 from shardq_broker.turn.turn import LinkCall, Turn
 from shardq_cluster.errors import ApiError, Invalid
-from shardq_cluster.link.outcomes import AGAIN
+from shardq_cluster.link.outcomes import AGAIN, TOO_LARGE
 from shardq_cluster.v1.link_pb2 import Reply
 
 _COPIES_AT_ONCE = 10_000
@@ -29,7 +29,7 @@ async def publish(turn: Turn, call: LinkCall) -> Reply:
             message = f"the topic reaches a queue that the token has no right to produce: {name}"
             raise ApiError(StatusCode.PERMISSION_DENIED, message)
     largest = max((task.ByteSize() for task in request.tasks), default=0)
-    if largest * len(queues) > _COPIED_BYTES:
+    if largest * len(queues) > _COPIED_BYTES and not request.allow_partial:
         raise Invalid(
             f"a task of {largest} bytes, copied to {len(queues)} queues, is over the limit of "
             "64 MiB for all its copies; publish a reference to the payload"
@@ -43,7 +43,9 @@ async def publish(turn: Turn, call: LinkCall) -> Reply:
     for index, task in enumerate(tasks):
         if turn.body_bytes_left <= 0:
             break
-        if shard.slots.serves(subjects[index]) and not stopped.outcome_for(subjects[index]):
+        if largest * len(queues) > _COPIED_BYTES and task.ByteSize() * len(queues) > _COPIED_BYTES:
+            outcomes[index] = TOO_LARGE
+        elif shard.slots.serves(subjects[index]) and not stopped.outcome_for(subjects[index]):
             existing = list(filter(None, map(shard.work.rows.get, copies[index])))
             turn.body_bytes_left -= task.ByteSize() * len(queues)
             turn.body_bytes_left -= sum(row.size for row in existing)

@@ -3,8 +3,9 @@
 from bisect import bisect_right
 from itertools import accumulate
 
-from shardq.limits import MAX_RESPONSE_BYTES
+from shardq.limits import MAX_PAYLOAD_BYTES, MAX_RESPONSE_BYTES
 from shardq_broker.core.hints import room_in
+from shardq_broker.core.large_reads import LargeReads
 from shardq_broker.core.leases import Lease
 from shardq_broker.core.queues import QueueState
 from shardq_broker.core.rows import DEMOTED, ID_BITS, DamagedRow, Row
@@ -36,17 +37,20 @@ def pick(shard: Shard, queue: QueueState, take: Take) -> list[Row]:
     shard.work.hints_dirty.add(queue)
     if not wanted:
         return picked
+    large = shard.states.of(LargeReads)
     if rotation := queue.shared_rotation(now):
         # Under `max_leased`, a consumer's free places are not there to be shared.
         level = 0 if queue.policy.max_leased else take.level
-        picker = Picker(wanted, take, level, queue.limits.pace())
+        picker = Picker(wanted, take, level, queue.limits.pace(), large)
         return rotation.pick(ranks_of(take), picker, take, now)
     for window, until in sources_for(shard, queue, take):
         front = window.rows[: min(window.count_until(until), wanted - len(picked))]
         # An expired row is left to its alarm.
         live = [row for row in front if not 0 < row.expire_at <= now]
         totals = [0, *accumulate(map(Row.delivery_size, live))]
-        fitting = max(bisect_right(totals, max_bytes) - 1, take.at_least_one and not picked)
+        fitting = max(bisect_right(totals, max_bytes) - 1, 0)
+        if live and not (fitting or picked) and take.at_least_one and large.admits(live[0]):
+            fitting = 1
         picked += live[:fitting]
         max_bytes -= totals[min(fitting, len(live))]
         passed = window.pop(len(front) if fitting >= len(live) else window.index(live[fitting]))
@@ -90,6 +94,9 @@ def grant(
 def check_deliverable(rows: list[Row]) -> None:
     """In format 1 a chain's step may outgrow a response, which would fail every consumer's call."""
     for row in [row for row in rows if row.size > MAX_RESPONSE_BYTES - _FRAMING_BYTES]:
+        if len(row.payload or b"") > MAX_PAYLOAD_BYTES:
+            # Its queue has allowed this, and with it large responses.
+            continue
         size = len(row.payload or b"") + row.read_details().shown.ByteSize()
         if size > MAX_RESPONSE_BYTES - _FRAMING_BYTES:
             raise DamagedRow(row, ValueError(f"a delivery of {size} bytes is over 4 MiB"))
