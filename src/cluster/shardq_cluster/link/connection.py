@@ -8,13 +8,12 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
 from itertools import count
-from typing import NamedTuple
 
 from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.format.times import SECOND
 from shardq_cluster.format.wire import Heads, nested
 from shardq_cluster.link.frames import Dial, Frames
-from shardq_cluster.process.tasks import BackgroundTasks
+from shardq_cluster.process.tasks import BackgroundTasks, Wakeup
 from shardq_cluster.v1.link_pb2 import ConnectRequest, ConnectResponse, Hello, Reply, Request
 from shardq_cluster.v1.link_pb2 import Status as NodeStatus
 
@@ -31,17 +30,15 @@ _TLS_FAILED = (
 _STALLED_SECONDS = 1.5
 _DEAD_SECONDS = 5
 _HEARTBEAT_SECONDS = 2
+# One check serves every request's deadline, since a timer each would cost more than sending it.
+_CHECK_SECONDS = 0.25
 _FRAME_BYTES = 8 << 20
 # Enqueues past this wait here, where takes and settlements can overtake them.
 _BULK_WINDOW = 8 << 20
 _BULK_BYTES_FOR_TASK = 1000
 
-
-class _Waiting(NamedTuple):
-    number: int
-    # A frame with this request alone. Frames that are joined merge into one.
-    frame: bytes
-    subjects: int
+# A request's number, a frame with it alone, and its count of subjects. Joined frames merge.
+_Waiting = tuple[int, bytes, int]
 
 
 class Link:
@@ -72,9 +69,10 @@ class Link:
         self._bulk: deque[_Waiting] = deque()
         self._abandoned: list[int] = []
         self._callbacks: dict[int, OnReply] = {}
+        self._deadlines: dict[int, float] = {}
         self._bulk_sent: dict[int, int] = {}
         self._bulk_load = 0
-        self._sendable = asyncio.Event()
+        self._sendable = Wakeup()
         self._silent_checks = 0
         # The time that the node last told us, and when that was by our monotonic clock.
         self._told: tuple[int, float] | None = None
@@ -86,23 +84,25 @@ class Link:
         told, at = self._told
         return told + int((time.monotonic() - at) * SECOND)
 
-    def send(self, request: Request, on_reply: OnReply) -> int:
-        """Returns a number for `abandon`."""
+    def send(self, request: Request, on_reply: OnReply, seconds: float | None = None) -> int:
+        """Returns a number for `abandon`. Soon after `seconds`, the reply is `in_doubt`."""
         number = request.id = next(self._ids)
         self._callbacks[number] = on_reply
+        if seconds:
+            self._deadlines[number] = time.monotonic() + seconds
         waiting = self._bulk if request.HasField("enqueue") else self._urgent
-        waiting.append(_Waiting(number, nested(_REQUEST, request), len(request.subjects)))
-        self._sendable.set()
+        waiting.append((number, nested(_REQUEST, request), len(request.subjects)))
+        self._sendable.wake()
         return number
 
     def abandon(self, number: int) -> None:
         """Forget a request. If it has not been sent, it never will be."""
         if self._callbacks.pop(number, None):
             self._abandoned.append(number)
-            self._sendable.set()
+            self._sendable.wake()
 
     def fail_requests(self) -> None:
-        unsent = {each.number for each in (*self._urgent, *self._bulk)}
+        unsent = {number for number, _, _ in (*self._urgent, *self._bulk)}
         callbacks, self._callbacks = self._callbacks, {}
         self._urgent.clear()
         self._bulk.clear()
@@ -138,7 +138,7 @@ class Link:
         async with BackgroundTasks() as tasks:
             over = asyncio.Event()
             tasks.start(f"read from {self.address}", self._read(tasks, over))
-            tasks.start(f"listen for {self.address}", self._watch_silence(over))
+            tasks.start(f"listen for {self.address}", self._keep_checking(over))
             await tasks.until(over)
 
     async def _read(self, tasks: BackgroundTasks, over: asyncio.Event) -> None:
@@ -168,47 +168,62 @@ class Link:
         if load := self._bulk_sent.pop(reply.id, 0):
             self._bulk_load -= load
             if self._bulk:
-                self._sendable.set()
+                self._sendable.wake()
         if on_reply := self._callbacks.pop(reply.id, None):
             on_reply(reply)
 
-    async def _watch_silence(self, over: asyncio.Event) -> None:
-        # Counts checks and not seconds, so that our own freeze is not blamed on the node.
-        while self._silent_checks * 0.25 < _DEAD_SECONDS:
-            await asyncio.sleep(0.25)
+    async def _keep_checking(self, over: asyncio.Event) -> None:
+        for checks in count(1):
+            await asyncio.sleep(_CHECK_SECONDS)
+            self._give_up_overdue()
+            if checks * _CHECK_SECONDS % _HEARTBEAT_SECONDS == 0:
+                self._sendable.wake()
+            # Counted in checks and not by the clock, so our own freeze is not blamed on the node.
             self._silent_checks += 1
-            if self._silent_checks * 0.25 > _STALLED_SECONDS and self.status and not self.stalled:
+            silence = self._silent_checks * _CHECK_SECONDS
+            if silence > _STALLED_SECONDS and self.status and not self.stalled:
                 self.stalled = True
                 self._on_change(self)
+            if silence >= _DEAD_SECONDS:
+                break
         over.set()
 
+    def _give_up_overdue(self) -> None:
+        now, callbacks = time.monotonic(), self._callbacks
+        self._deadlines = {each: at for each, at in self._deadlines.items() if each in callbacks}
+        for number in [each for each, at in self._deadlines.items() if at <= now]:
+            on_reply = callbacks[number]
+            self.abandon(number)
+            on_reply(Reply(in_doubt=True))
+
     async def _write(self, frames: Frames) -> None:
-        loop = asyncio.get_running_loop()
         hello = self._hello()
         hello.secret = self._config.credentials.node_secret
         # A failed write is followed by a failed read, which has the reason.
         with suppress(OSError):
             await frames.write(ConnectRequest(hello=hello).SerializeToString())
             while True:
-                heartbeat = loop.call_later(_HEARTBEAT_SECONDS, self._sendable.set)
-                await self._sendable.wait()
-                heartbeat.cancel()
+                if not (self._abandoned or self._next_line()):
+                    await self._sendable.wait()
+                # An empty one is a heartbeat.
                 await frames.write(self._next_frame())
 
+    def _next_line(self) -> deque[_Waiting] | None:
+        """The requests whose first is to go next. It is false if none may."""
+        return self._urgent or (self._bulk if self._bulk_load < _BULK_WINDOW else None)
+
     def _next_frame(self) -> bytes:
-        parts = [ConnectRequest(abandoned=self._abandoned).SerializeToString()]
-        self._abandoned.clear()
-        room = _FRAME_BYTES
-        while room > 0 and (self._urgent or (self._bulk and self._bulk_load < _BULK_WINDOW)):
-            bulk = not self._urgent
-            number, frame, subjects = (self._bulk if bulk else self._urgent).popleft()
+        parts, room = [], _FRAME_BYTES
+        if self._abandoned:
+            parts.append(ConnectRequest(abandoned=self._abandoned).SerializeToString())
+            self._abandoned.clear()
+        while room > 0 and (line := self._next_line()):
+            number, frame, subjects = line.popleft()
             if number not in self._callbacks:
                 continue
-            if bulk:
+            if line is self._bulk:
                 load = self._bulk_sent[number] = max(len(frame), subjects * _BULK_BYTES_FOR_TASK)
                 self._bulk_load += load
             parts.append(frame)
             room -= len(frame)
-        if room > 0:
-            self._sendable.clear()
         return b"".join(parts)

@@ -1,12 +1,11 @@
 """A link whose two ends are in one process."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 
 from shardq_cluster.config.tls import Tls
 from shardq_cluster.link.frames import Frames, M, dial
-from shardq_cluster.process.tasks import BackgroundTasks
+from shardq_cluster.process.tasks import BackgroundTasks, Wakeup
 
 
 class _Pipe:
@@ -15,14 +14,7 @@ class _Pipe:
     def __init__(self) -> None:
         self.frame: bytes | None = None
         self.is_closed = False
-        self.changed = asyncio.Event()
-
-    async def wait_until(self, *, full: bool) -> None:
-        while (self.frame is not None) != full:
-            if self.is_closed:
-                raise ConnectionError("the link has ended")
-            self.changed.clear()
-            await self.changed.wait()
+        self.filled, self.emptied = Wakeup(), Wakeup()
 
 
 class _MemoryFrames:
@@ -31,17 +23,23 @@ class _MemoryFrames:
         self._outgoing = outgoing
 
     async def read(self, kind: type[M], largest: int = 0) -> M:
-        await self._incoming.wait_until(full=True)
-        frame, self._incoming.frame = self._incoming.frame, None
-        self._incoming.changed.set()
-        return kind.FromString(frame or b"")
+        pipe = self._incoming
+        while pipe.frame is None:
+            if pipe.is_closed:
+                raise ConnectionError("the link has ended")
+            await pipe.filled.wait()
+        frame, pipe.frame = pipe.frame, None
+        pipe.emptied.wake()
+        return kind.FromString(frame)
 
     async def write(self, frame: bytes) -> None:
-        await self._outgoing.wait_until(full=False)
-        if self._outgoing.is_closed:
+        pipe = self._outgoing
+        while pipe.frame is not None and not pipe.is_closed:
+            await pipe.emptied.wait()
+        if pipe.is_closed:
             raise ConnectionError("the link has ended")
-        self._outgoing.frame = frame
-        self._outgoing.changed.set()
+        pipe.frame = frame
+        pipe.filled.wake()
 
     async def wait_for_hang_up(self) -> None:
         """A frame that has been written is read, also after a close."""
@@ -49,7 +47,8 @@ class _MemoryFrames:
     def close(self) -> None:
         for pipe in self._incoming, self._outgoing:
             pipe.is_closed = True
-            pipe.changed.set()
+            pipe.filled.wake()
+            pipe.emptied.wake()
 
 
 class Shortcut:

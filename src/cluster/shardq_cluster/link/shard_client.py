@@ -2,9 +2,8 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from shardq.protocol.reasons import Reason
 from shardq_cluster.errors import ApiError, Unreachable, WrongState
@@ -27,12 +26,14 @@ class InDoubt(Unreachable):
     """The request may have been applied."""
 
 
-class _Scatter(NamedTuple):
+@dataclass(slots=True)
+class _Scatter:
     subjects: Sequence[bytes]
     build: Build
     sizes: Sequence[int] | None
     repeatable: bool
-    on_reply: Callable[[Reply], None]
+    on_reply: Callable[[Reply], None] | None
+    outcomes: bytearray
 
 
 class ShardClient:
@@ -46,21 +47,18 @@ class ShardClient:
         link = self.topology.leaders.get(shard)
         if not link:
             return Reply(again=True)
-        loop = asyncio.get_running_loop()
-        answer: asyncio.Future[Reply] = loop.create_future()
+        answer: asyncio.Future[Reply] = asyncio.Future()
 
         def on_reply(reply: Reply) -> None:
             if not answer.done():
                 answer.set_result(reply)
 
-        number = link.send(request, on_reply)
-        timer = loop.call_later(seconds, on_reply, Reply(in_doubt=True)) if seconds else None
+        number = link.send(request, on_reply, seconds)
         try:
             return await answer
-        finally:
+        except asyncio.CancelledError:
             link.abandon(number)
-            if timer:
-                timer.cancel()
+            raise
 
     async def ask_all(
         self, request: Request, seconds: float = PATIENCE_SECONDS
@@ -110,41 +108,33 @@ class ShardClient:
         *,
         sizes: Sequence[int] | None = None,
         repeatable: bool = False,
-        on_reply: Callable[[Reply], None] = lambda _: None,
+        on_reply: Callable[[Reply], None] | None = None,
     ) -> bytearray:
         """An outcome for each subject. Subjects of one slot apply in order.
 
         `build` makes the request for some indexes; `sizes` are their bytes, if they may be large.
         """
-        batch = _Scatter(subjects, build, sizes, repeatable, on_reply)
         outcomes = bytearray([UNREACHABLE]) * len(subjects)
-        give_up = time.monotonic() + PATIENCE_SECONDS
-        await self._spread(batch, range(len(subjects)), outcomes, give_up)
+        if parts := self._by_owner(subjects, range(len(subjects))):
+            batch = _Scatter(subjects, build, sizes, repeatable, on_reply, outcomes)
+            await self._spread(batch, parts, time.monotonic() + PATIENCE_SECONDS)
         return outcomes
 
-    async def _spread(
-        self,
-        batch: _Scatter,
-        indexes: Sequence[int],
-        outcomes: bytearray,
-        give_up: float,
-        parts: dict[str, list[int]] | None = None,
-    ) -> None:
-        subjects = batch.subjects
-        parts = parts or self._by_owner(subjects, indexes)
+    async def _spread(self, batch: _Scatter, parts: dict[str, list[int]], give_up: float) -> None:
         while len(parts) == 1:
-            [shard] = parts
-            chunk = _first_chunk(indexes, batch.sizes)
-            reply = Reply(again=True)
+            [(shard, indexes)] = parts.items()
+            left = chunk = _first_chunk(indexes, batch.sizes)
             if shard in self.topology.leaders:
                 request = batch.build(chunk)
-                request.subjects.extend([subjects[index] for index in chunk])
+                request.subjects.extend(map(batch.subjects.__getitem__, chunk))
                 reply = raise_error(await self.ask(shard, request))
-                batch.on_reply(reply)
-            if reply.in_doubt and not batch.repeatable:
+                if batch.on_reply:
+                    batch.on_reply(reply)
+                if reply.in_doubt and not batch.repeatable:
+                    return
+                left = _record(reply.outcomes, chunk, batch.outcomes)
+            if not (indexes := left + indexes[len(chunk) :]):
                 return
-            left = _record(reply.outcomes, chunk, outcomes)
-            indexes = [*left, *indexes[len(chunk) :]]
             if len(left) < len(chunk):
                 give_up = time.monotonic() + PATIENCE_SECONDS
             elif (patience := give_up - time.monotonic()) <= 0:
@@ -152,13 +142,9 @@ class ShardClient:
             else:
                 serving = shard in self.topology.leaders
                 await self.topology.changed(_RETRY_SECONDS if serving else patience)
-            parts = self._by_owner(subjects, indexes)
-        if parts:
-            spreading = [
-                self._spread(batch, part, outcomes, give_up, {shard: part})
-                for shard, part in parts.items()
-            ]
-            await asyncio.gather(*spreading)
+            parts = self._by_owner(batch.subjects, indexes)
+        spreading = [self._spread(batch, {shard: part}, give_up) for shard, part in parts.items()]
+        await asyncio.gather(*spreading)
 
     def require_level(self, level: int, feature: str) -> None:
         """A broker of a lower level would drop or misread it."""
@@ -197,10 +183,10 @@ class ShardClient:
 
     def _by_owner(self, subjects: Sequence[bytes], indexes: Sequence[int]) -> dict[str, list[int]]:
         owners = self.topology.owners
-        parts = defaultdict(list)
+        parts: dict[str, list[int]] = {}
         for index in indexes:
             subject = subjects[index]
-            parts[owners[subject[0] << 8 | subject[1]]].append(index)
+            parts.setdefault(owners[subject[0] << 8 | subject[1]], []).append(index)
         return parts
 
 
@@ -210,7 +196,7 @@ def raise_error(reply: Reply) -> Reply:
     return reply
 
 
-def _first_chunk(indexes: Sequence[int], sizes: Sequence[int] | None) -> Sequence[int]:
+def _first_chunk(indexes: list[int], sizes: Sequence[int] | None) -> list[int]:
     chunk = indexes[:_CHUNK_SUBJECTS]
     if sizes and sum(map(sizes.__getitem__, chunk)) > _CHUNK_BYTES:
         total = 0
@@ -221,7 +207,7 @@ def _first_chunk(indexes: Sequence[int], sizes: Sequence[int] | None) -> Sequenc
     return chunk
 
 
-def _record(answered: bytes, chunk: Sequence[int], outcomes: bytearray) -> Sequence[int]:
+def _record(answered: bytes, chunk: list[int], outcomes: bytearray) -> list[int]:
     """Returns the indexes that must be sent again."""
     if not answered:
         return chunk

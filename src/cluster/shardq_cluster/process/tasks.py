@@ -53,6 +53,24 @@ class BackgroundTasks:
             await asyncio.wait(self._running, timeout=1)
 
 
+class Wakeup:
+    """Wakes the one task that waits, if it does. Unlike an event, it remembers nothing.
+
+    So wait in a loop, on a condition. It costs a small part of what `asyncio.Event` does.
+    """
+
+    def __init__(self) -> None:
+        self._waiter: asyncio.Future[None] | None = None
+
+    def wait(self) -> asyncio.Future[None]:
+        self._waiter = asyncio.Future()
+        return self._waiter
+
+    def wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
 async def wait_for_event(event: asyncio.Event, seconds: float) -> bool:
     """Whether the event was set within the time."""
     if not event.is_set():
