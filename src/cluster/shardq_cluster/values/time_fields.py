@@ -46,6 +46,8 @@ def check_duration(length: Duration, field: str) -> None:
 
 def check_times(request: Message) -> None:
     """All but those in a batch's tasks and settlements."""
+    if not _fields_with_times(request.DESCRIPTOR):
+        return
     for path, value in _times_in(request):
         if isinstance(value, Duration):
             check_duration(value, path)

@@ -6,8 +6,8 @@ gRPC, HTTP and the console all come this way, so the same rules hold for each.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
@@ -67,11 +67,15 @@ class Rpc:
             RULES.get(name, WHOLE_CLUSTER),
         )
 
-    @property
+    @cached_property
     def unary(self) -> bool:
         return not (self.method.client_streaming or self.method.server_streaming)
 
-    @property
+    @cached_property
+    def drains(self) -> bool:
+        return self.method.name in _DRAINING
+
+    @cached_property
     def waits(self) -> bool:
         return self.method.name.startswith(("Await", "Call", "ReadOutput"))
 
@@ -122,7 +126,7 @@ class Api:
         began, code, weight = time.monotonic(), StatusCode.OK, 0
         response: Message | bytes = b""
         try:
-            weight = self.load.admit(size, draining=rpc.method.name in _DRAINING)
+            weight = self.load.admit(size, draining=rpc.drains)
             self._check_fields(request)
             if principal is ANYONE:
                 response = await self._run(principal, rpc, request, [])
@@ -187,7 +191,9 @@ class Api:
     ) -> Message | bytes:
         outer = caller.set(principal)
         try:
-            async with self._open_calls.hold(principal, needs) if rpc.waits else nullcontext():
+            if not rpc.waits:
+                return await rpc.handler(request)
+            async with self._open_calls.hold(principal, needs):
                 return await rpc.handler(request)
         finally:
             caller.reset(outer)

@@ -114,10 +114,11 @@ class Matcher(TopologyListener):
 
     def on_hints(self, shard: str, hints: Sequence[Hint]) -> None:
         for hint in hints:
-            if hint.queue in self._demands:
+            if demand := self._demands.get(name := hint.queue):
                 sources = [Source.of(shard, hint, each) for each in hint.ready]
-                self._replace_sources(hint.queue, shard, sources)
-        self.match_soon()
+                self._replace_sources(name, shard, sources)
+                if _with_room(demand):
+                    self.match_soon()
 
     def expect(self, shard: str, task: NewTask) -> None:
         """Match as if the shard had already hinted at this task."""

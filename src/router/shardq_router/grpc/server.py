@@ -10,7 +10,7 @@ import grpc
 from google.protobuf.message import Message
 
 from shardq.limits import LEVEL
-from shardq.protocol.grpc_calls import MESSAGE_PREFIX, REUSE_HEADER
+from shardq.protocol.grpc_calls import REUSE_HEADER
 from shardq.protocol.levels import path_at, plain_path
 from shardq_cluster.errors import ApiError, Invalid
 from shardq_cluster.security.keyring import bearer_token
@@ -60,12 +60,13 @@ class GrpcServer:
 
     async def _serve_in_turn(self, rpc: Rpc, context: Any) -> None:
         """Each request is a call of its own, and is authenticated and counted as one."""
-        began, carried, next_request = time.monotonic(), 0, self.shared_streams.next_request
-        await _write(context, await self._serve_unary(rpc, context))
-        while (data := await next_request(context, carried, time.monotonic() - began)) is not None:
-            carried += MESSAGE_PREFIX.size + len(data)
-            principal, request = self._authenticate(rpc, context), decode(rpc.request_type, data)
-            await _write(context, await self._api.call(principal, rpc, request, len(data), "grpc"))
+        with self.shared_streams.serving(context) as stream:
+            await _write(context, await self._serve_unary(rpc, context))
+            while (data := await stream.next_request()) is not None:
+                principal = self._authenticate(rpc, context)
+                request = decode(rpc.request_type, data)
+                response = await self._api.call(principal, rpc, request, len(data), "grpc")
+                await _write(context, response)
 
     async def _serve_stream(self, rpc: Rpc, context: Any) -> None:
         principal, request = self._authenticate(rpc, context), None
@@ -82,7 +83,7 @@ class GrpcServer:
             data = await self._uploads.read(context)
             if data is grpc.aio.EOF:
                 raise Invalid("the call ended without a request")
-            load.release(load.admit(len(data), draining=rpc.method.name == "Settle"))
+            load.release(load.admit(len(data), draining=rpc.drains))
         except (Overloaded, grpc.aio.AbortError):
             self._api.observe(rpc, grpc.StatusCode.RESOURCE_EXHAUSTED, began)
             raise

@@ -15,8 +15,10 @@ from shardq_cluster.errors import ApiError
 # A full batch of tasks that set every field and have 50 headers each stays below this.
 MOST_VALUES = 1_000_000
 MESSAGE_VALUES = 5
-# A smaller request takes little to parse, whatever it holds, and is spared the count.
+# A smaller body of JSON takes little to parse, whatever it holds, and is spared the count.
 _SMALL_BYTES = 256 << 10
+# In protobuf nothing is denser than an empty message, of two bytes.
+_MOST_VALUES_IN_BYTE = MESSAGE_VALUES / 2
 
 _VARINT, _FIXED_64, _WITH_LENGTH, _FIXED_32 = 0, 1, 2, 5
 _FIXED_BYTES = {_FIXED_64: 8, _FIXED_32: 4}
@@ -42,7 +44,7 @@ def check_json(body: bytes) -> None:
 
 def check_protobuf(kind: Any, data: bytes) -> None:
     """`kind` is the descriptor. Raises ValueError if the request is damaged."""
-    if len(data) <= _SMALL_BYTES:
+    if len(data) * _MOST_VALUES_IN_BYTE <= MOST_VALUES:
         return
     try:
         _count(kind, data, 0, len(data), MOST_VALUES)
@@ -51,7 +53,7 @@ def check_protobuf(kind: Any, data: bytes) -> None:
 
 
 def _count(kind: Any, data: bytes, at: int, end: int, left: int) -> int:
-    """Returns how many more values there may be."""
+    """Returns how many more values there may be. It stops once the rest cannot hold so many."""
     nested = _nested_in(kind)
     while at < end:
         if (left := left - 1) < 0:
@@ -64,7 +66,10 @@ def _count(kind: Any, data: bytes, at: int, end: int, left: int) -> int:
             if length > 127:
                 length, at = _varint(data, at - 1)
             if tag in nested:
-                left = _count(nested[tag], data, at, at + length, left - MESSAGE_VALUES + 1)
+                left -= MESSAGE_VALUES - 1
+                if (len(data) - at) * _MOST_VALUES_IN_BYTE <= left:
+                    return left
+                left = _count(nested[tag], data, at, at + length, left)
             at += length
         elif wire_type == _VARINT:
             _, at = _varint(data, at)

@@ -1,7 +1,6 @@
 """Tasks that have passed validation, ready to be sent to their shards."""
 
 import secrets
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
@@ -39,13 +38,14 @@ class Batch:
         # Keys, by index among the valid tasks; and mistakes, by index in the request.
         self.generated: dict[int, str] = {}
         self.rejected: dict[int, str] = {}
-        uses: Counter[tuple[str, ...]] = Counter()
+        uses: dict[tuple[str, ...], int] = {}
         for index, task in enumerate(tasks):
-            if task.request_id:
+            if task.request_id and len(tasks) > 1:
                 # Of tasks that share their names and an id, the later ones are no repeats.
-                uses[names := (task.request_id, task.queue, task.group, task.key)] += 1
-                if uses[names] > 1:
-                    task.request_id = new_key(f"{uses[names]} {task.request_id}")
+                names = task.request_id, task.queue, task.group, task.key
+                uses[names] = use = uses.get(names, 0) + 1
+                if use > 1:
+                    task.request_id = new_key(f"{use} {task.request_id}")
             if keyless := not task.key:
                 task.key = new_key(task.request_id)
             size = task.ByteSize()
@@ -66,8 +66,8 @@ class Batch:
         return {name[: group_length_of(name) or None] for name in self.identities}
 
     def request_for(self, indexes: Sequence[int]) -> Request:
-        request, tasks = Request(), self.tasks
-        request.enqueue.tasks.extend([tasks[index] for index in indexes])
+        request = Request()
+        request.enqueue.tasks.extend(map(self.tasks.__getitem__, indexes))
         return request
 
 
@@ -126,13 +126,14 @@ def _as_micros(times: Sequence[Timestamp | Duration]) -> list[int]:
 
 
 def batch_of(request: EnqueueRequest | EnqueueStreamRequest) -> Batch:
-    check_count(len(request.tasks), "the number of tasks")
+    tasks = request.tasks
+    check_count(len(tasks), "the number of tasks")
     bulk = bulk_tasks(request)
     if bulk and not bulk.shared_fields.group:
         # If any is invalid, going through them one by one says which.
         with suppress(Invalid):
             return _BulkBatch(bulk, allow_partial=request.allow_partial)
-    return Batch(request.tasks, allow_partial=request.allow_partial)
+    return Batch(tasks, allow_partial=request.allow_partial)
 
 
 def new_key(request_id: str = "") -> str:

@@ -48,7 +48,7 @@ async def scatter_tasks(
     shards: ShardClient,
     batch: Batch,
     build: Build,
-    on_reply: Callable[[Reply], None] = lambda _: None,
+    on_reply: Callable[[Reply], None] | None = None,
 ) -> bytearray:
     outcomes = await shards.scatter(batch.identities, build, sizes=batch.sizes, on_reply=on_reply)
     if FULL in outcomes:
