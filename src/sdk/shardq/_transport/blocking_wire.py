@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from shardq._transport.calls import TOO_LATE, Call, Status
 from shardq._transport.endpoint import Endpoint
@@ -19,6 +19,7 @@ from shardq._transport.forks import new_socket
 from shardq._transport.wire import TICK_SECONDS, Terms, Wire
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 _READ_BYTES = 1 << 16
 # After so long without a reader, a GOAWAY or the end of the connection may lie unread.
@@ -58,7 +59,7 @@ class BlockingWire(Wire):
             with self._lock:
                 if not self._reader and time.monotonic() - self._heard_at > _UNREAD_SECONDS:
                     self._guarded(self._catch_up)
-                admitted = self._guarded(lambda: self._admit(call))
+                admitted = self._guarded(self._admit, call)
                 if admitted and call.stays_open:
                     self._keep_reading_for(call)
         finally:
@@ -72,7 +73,7 @@ class BlockingWire(Wire):
                 try:
                     self._wait(call, lambda: call.status, call.deadline)
                 finally:
-                    self._guarded(lambda: self._release(call, TOO_LATE))
+                    self._guarded(self._release, call, TOO_LATE)
         finally:
             self._callers.discard(threading.get_ident())
 
@@ -80,13 +81,13 @@ class BlockingWire(Wire):
         with self._lock:
             if not stream.status:
                 stream.add_request(request)
-                self._guarded(lambda: self._http.send(stream))
+                self._guarded(self._http.send, stream)
                 if self._unsent:
                     stream.wake()
 
     def end_requests(self, stream: Call) -> None:
         with self._lock:
-            self._guarded(lambda: self._http.end_requests(stream))
+            self._guarded(self._http.end_requests, stream)
 
     def await_news(self, stream: Call, deadline: float = math.inf) -> bool:
         """Whether a response or the status has come."""
@@ -99,7 +100,7 @@ class BlockingWire(Wire):
         self.await_news(stream)
         with self._lock:
             if stream.responses:
-                return self._guarded(lambda: self._http.take_response(stream))
+                return self._guarded(self._http.take_response, stream)
         self.cancel(stream)
         assert stream.status
         return stream.status
@@ -107,7 +108,7 @@ class BlockingWire(Wire):
     def cancel(self, stream: Call) -> None:
         with self._lock:
             self._streams.discard(stream)
-            self._guarded(lambda: self._release(stream))
+            self._guarded(self._release, stream)
 
     def retire(self) -> None:
         self.retired = True
@@ -235,11 +236,12 @@ class BlockingWire(Wire):
             raise error
         self._lose(error)
 
-    def _guarded(self, change: Callable[[], T]) -> T:
+    def _guarded(self, change: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Make the change, and send what it gives rise to."""
         try:
-            result = change()
-            self._write()
+            result = change(*arguments)
+            if self._http.output or self._unsent or not self.opened:
+                self._write()
         except BaseException:
             # Such as KeyboardInterrupt. Part of a frame may be lost.
             self._fail("a call on the same connection was interrupted")

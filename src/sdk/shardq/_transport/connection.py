@@ -3,6 +3,7 @@
 import math
 import random
 import time
+from collections.abc import Coroutine
 from functools import partial
 from typing import Any
 
@@ -136,9 +137,9 @@ class Connection:
         await self._persist(_PROBE, Empty(), deadline)
         return await self._attempt(method, request, deadline)
 
-    async def attempt(self, request: Message, seconds: float) -> Any:
+    def attempt(self, request: Message, seconds: float) -> Coroutine[Any, Any, Any]:
         """No router begins it more than once."""
-        return await self._attempt(method_of(request), request, time.monotonic() + seconds)
+        return self._attempt(method_of(request), request, time.monotonic() + seconds)
 
     async def _attempt(self, method: Method, request: Message, deadline: float) -> Any:
         for _ in range(_MOST_REFUSALS + 1):
@@ -148,9 +149,10 @@ class Connection:
             wire, call = router.start(method, request, deadline, self.is_selective)
             await wire.complete(call)
             self.note_health(wire)
-            status = _outcome(call)
-            if status.code == Code.OK:
+            assert call.status
+            if call.status.code is Code.OK and len(call.responses) == 1:
                 return method.parse(call.responses[0])
+            status = _failure_of(call, call.status)
             if method is _PROBE and (status is NO_ROUTE or status.code == Code.UNIMPLEMENTED):
                 return None  # A proxy may not pass health checks on.
             if status is TOO_LARGE_FOR_PROXY:
@@ -193,10 +195,8 @@ class Connection:
             router.close_wires()
 
 
-def _outcome(call: Call) -> Status:
-    status = call.status
-    assert status
-    if status.code == Code.OK and len(call.responses) != 1:
+def _failure_of(call: Call, status: Status) -> Status:
+    if status.code == Code.OK:
         return Status(Code.INTERNAL, f"there were {len(call.responses)} responses, not one")
     # At the deadline a server may reset the call before our own clock has ended it.
     if status.code in (Code.UNAVAILABLE, Code.CANCELLED) and time.monotonic() >= call.deadline:

@@ -38,12 +38,15 @@ class _Batch:
 
 
 class Gatherer:
-    """The first caller into a batch sends it, at once unless earlier ones are still in flight."""
+    """A thread that finds no other sends its task itself. Otherwise the first caller into a batch
+    sends that, at once unless earlier ones are still in flight."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._runtime = connection.runtime
         self._lock = threading.Lock()
+        # An entry for each call in progress. Unlike a number, a list changes atomically.
+        self._callers: list[None] = []
         self._open: _Batch | None = None
         self._recent: deque[Latch] = deque(maxlen=BATCHES_IN_FLIGHT)
         self._recent_large: deque[Latch] = deque(maxlen=BATCHES_IN_FLIGHT)
@@ -53,7 +56,20 @@ class Gatherer:
         deadline, size = time.monotonic() + seconds, task.ByteSize()
         if size > MAX_PAYLOAD_BYTES:
             return await self._send_large(task, deadline)
-        result = await self._try_with_others(task, size, seconds)
+        is_alone = not (self._callers or self._runtime.callers_start_together)
+        self._callers.append(None)
+        result: EnqueueResult | None
+        try:
+            if is_alone:
+                # As in a batch, half the time is kept for further tries.
+                request = EnqueueRequest(tasks=[task], allow_partial=True)
+                result = (await self.connection.attempt(request, seconds / 2)).results[0]
+            else:
+                result = await self._try_with_others(task, size, seconds)
+        except errors.Error:
+            result = None
+        finally:
+            self._callers.pop()
         if result and result.outcome != ENQUEUE_OUTCOME_REJECTED:
             return result
         # Alone it gets a status of its own, and its retries hold up nobody else.

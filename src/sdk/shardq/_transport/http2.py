@@ -134,16 +134,16 @@ class Http2:
         if call.stream_id not in self._calls:
             return
         unsent = call.unsent
-        while (size := min(len(unsent), call.window, self._window, self._frame_bytes)) > 0:
+        while unsent:
+            if (size := min(len(unsent), call.window, self._window, self._frame_bytes)) <= 0:
+                self._blocked[call.stream_id] = call
+                return
             flags = _END_STREAM if size == len(unsent) and call.ends_stream else 0
             self._write(_DATA, flags, call.stream_id, unsent[:size])
             del unsent[:size]
             call.window -= size
             self._window -= size
-        if unsent:
-            self._blocked[call.stream_id] = call
-        else:
-            self._blocked.pop(call.stream_id, None)
+        self._blocked.pop(call.stream_id, None)
 
     def end_requests(self, stream: Call) -> None:
         """For a stream whose requests have all been sent."""
@@ -215,8 +215,10 @@ class Http2:
             self._received = 0
         if not call:
             return
-        data = _unpadded(flags, payload)
-        self._grant(call, len(payload) - len(data))
+        data = payload
+        if flags & _PADDED:
+            data = _unpadded(flags, payload)
+            self._grant(call, len(payload) - len(data))
         if failure := call.add_data(data):
             self.cancel(call, failure)
         elif flags & _END_STREAM:
@@ -270,10 +272,12 @@ class Http2:
     def _on_window_update(self, stream_id: int, more: int) -> None:
         if not stream_id:
             self._window += more
-            self._send_blocked()
+            if self._blocked:
+                self._send_blocked()
         elif call := self._calls.get(stream_id):
             call.window += more
-            self.send(call)
+            if call.unsent:
+                self.send(call)
 
     def _on_settings(self, payload: bytearray) -> None:
         for setting, value in _SETTING.iter_unpack(payload):

@@ -1,6 +1,7 @@
 """Which RPC a request belongs to, whether it may be sent twice, and what its status means."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from google.protobuf.message import DecodeError, Message
@@ -12,6 +13,7 @@ from shardq.limits import OLDEST_LEVEL
 from shardq.protocol.levels import level_of, path_at, plain_path
 from shardq.protocol.reasons import Reason
 
+_KEY = attrgetter("key")
 _ERRORS: dict[Code, type[errors.Error]] = {
     Code.INVALID_ARGUMENT: errors.InvalidArgument,
     Code.NOT_FOUND: errors.NotFound,
@@ -66,7 +68,7 @@ def is_repeatable(method: Method, request: Any) -> bool:
     """Whether a second copy changes nothing more."""
     match method.name:
         case "Enqueue" | "Publish":
-            return all(task.key for task in request.tasks)
+            return all(map(_KEY, request.tasks))
         case "Call":
             return bool(request.task.key)
         case "StartChain":

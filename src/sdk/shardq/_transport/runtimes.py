@@ -44,6 +44,8 @@ class Owner(NamedTuple):
 
 class Runtime(Protocol):
     wire_type: ClassVar[type[Wire]]
+    # A caller that is the only one now may be the first of many, once it has let the others run.
+    callers_start_together: ClassVar[bool]
 
     def owner(self) -> Owner: ...
 
@@ -60,6 +62,7 @@ class Runtime(Protocol):
 
 class Blocking:
     wire_type: ClassVar[type[Wire]] = BlockingWire
+    callers_start_together: ClassVar[bool] = False
 
     def owner(self) -> Owner:
         return Owner(os.getpid(), socket.socket)
@@ -83,6 +86,7 @@ class Blocking:
 
 class Asyncio:
     wire_type: ClassVar[type[Wire]] = AsyncWire
+    callers_start_together: ClassVar[bool] = True
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[None]] = set()

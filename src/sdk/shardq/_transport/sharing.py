@@ -1,6 +1,6 @@
 """Finds out whether calls may share a stream, without making any of them wait for the finding."""
 
-from shardq._transport.calls import Call, Code
+from shardq._transport.calls import OK, Call
 from shardq._transport.http2 import Http2
 
 
@@ -14,17 +14,21 @@ class Trials:
         self._http = http
         # By path. None after the first call, since a program that makes only one gains nothing.
         self._trials: dict[str, Call | None] = {}
+        self._unanswered: list[Call] = []
 
-    @property
-    def unanswered(self) -> int:
-        return sum(1 for trial in self._trials.values() if trial and not trial.status)
+    def count_unanswered(self) -> int:
+        if self._unanswered:
+            self._unanswered = [trial for trial in self._unanswered if not trial.status]
+        return len(self._unanswered)
 
-    def has_passed(self, path: str, *, may_begin: bool) -> bool:
+    def has_passed(self, path: str, room: float) -> bool:
+        """`room` is how many more calls the wire may have at once."""
         if trial := self._trials.get(path):
-            return trial.status is not None and trial.status.code == Code.OK
-        if path in self._trials and may_begin and self._http.reuses_streams:
+            return trial.status is OK
+        if path in self._trials and self.count_unanswered() < room and self._http.reuses_streams:
             trial = Call(path, b"")
             trial.shares_stream = True
+            self._unanswered.append(trial)
             self._http.start(trial)
         self._trials[path] = trial
         return False

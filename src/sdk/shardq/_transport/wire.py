@@ -108,8 +108,7 @@ class Wire(ABC):
 
     def _start(self, call: Call) -> None:
         if call.shares_stream:
-            has_room = len(self.calls) + self._trials.unanswered < self.room
-            call.shares_stream = self._trials.has_passed(call.path, may_begin=has_room)
+            call.shares_stream = self._trials.has_passed(call.path, self.room - len(self.calls))
         self._http.start(call)
 
     def _release(self, call: Call, status: Status = CANCELLED) -> None:
@@ -167,7 +166,7 @@ class Wire(ABC):
             return
         if self._http.greeted:
             # One stream is kept for health checks.
-            self.room = max(self._http.most_streams - 1 - self._trials.unanswered, 1)
+            self.room = max(self._http.most_streams - 1 - self._trials.count_unanswered(), 1)
         if self._http.going_away and not self.opened:
             self._fail("the server is going away", refused=True)
         elif self._http.going_away:
