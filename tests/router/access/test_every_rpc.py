@@ -173,6 +173,7 @@ def test_only_the_right_tokens_may_call(secured, rpc, send):
 ROUTES = {
     ("POST", "/v1/queues/{queue}/call"): PRODUCERS,
     ("GET", "/v1/queues/{queue}/call?key=k"): READERS,
+    ("GET", "/v1/queues/{queue}/output?key=k"): READERS,
     ("POST", "/v1/queues/{queue}/tasks"): PRODUCERS,
     ("GET", "/v1/queues/{queue}/stats"): {*READERS, "scraper"},
     ("GET", "/metrics"): {"scraper", "root"},

@@ -10,7 +10,7 @@ from shardq.v1 import admin_service_pb2, chain_service_pb2, task_service_pb2
 from tests.router.http.client import Http
 
 # These may wait for as long as a generated request says.
-WAITING = re.compile(r"Await|Call$|Pull$|/call$")
+WAITING = re.compile(r"Await|Call$|Pull$|/call$|ReadOutput$|/output$")
 
 
 def test_every_rpc_that_http_serves_is_described(http):

@@ -22,6 +22,7 @@ from shardq_router.http.console.routes import console_routes, no_such_page
 from shardq_router.http.gateway import Gateway
 from shardq_router.http.guard import Guard
 from shardq_router.http.openapi import describe
+from shardq_router.http.output import serve_output
 from shardq_router.http.queue_stats import serve_stats
 from shardq_router.http.rpcs import JsonRpcs
 from shardq_router.http.statuses import HTTP_STATUS, HttpError, error_response
@@ -56,6 +57,7 @@ def build_app(
         Route("/openapi.json", openapi),
         Route("/v1/queues/{queue}/tasks", gateway.enqueue, methods=["POST"]),
         Route("/v1/queues/{queue}/call", gateway.call, methods=["GET", "POST"]),
+        Route("/v1/queues/{queue}/output", partial(serve_output, api, why_unready)),
         Route("/v1/queues/{queue}/stats", partial(serve_stats, api)),
         Route("/v1/{service}/{rpc}", JsonRpcs(api).serve, methods=["POST"]),
         *console_routes(api, sessions),

@@ -42,6 +42,7 @@ def describe(rpcs: Iterable[Rpc]) -> dict[str, Any]:
     paths = {
         "/v1/queues/{queue}/tasks": _enqueueing(schemas),
         "/v1/queues/{queue}/call": _calling(),
+        "/v1/queues/{queue}/output": _following(),
         "/v1/queues/{queue}/stats": _counting(),
         **{f"/v1/{rpc.name}": _rpc(rpc, schemas) for rpc in rpcs if is_served(rpc)},
         **_about_the_router(),
@@ -132,6 +133,28 @@ def _calling() -> dict[str, Any]:
         "responses": responses,
     }
     return {"parameters": [_queue()], "post": call, "get": wait}
+
+
+def _following() -> dict[str, Any]:
+    number = {"type": "integer", "minimum": 0}
+    events = {
+        "description": "An event for each item, whose data has number, attempt, delivery and "
+        "value. Then `end` with the task's state, or `error` with an Error.",
+        "content": {"text/event-stream": {}},
+    }
+    operation = {
+        "operationId": "output",
+        "summary": "Follow a task's output, as server-sent events.",
+        "tags": ["Queues"],
+        "parameters": [
+            {**_parameter("query", "key"), "required": True},
+            _parameter("query", "group"),
+            _parameter("query", "after", number),
+            _parameter("header", "Last-Event-ID"),
+        ],
+        "responses": {"200": events, "204": {"description": "It has had `end`."}, **_ERRORS},
+    }
+    return {"parameters": [_queue()], "get": operation}
 
 
 def _counting() -> dict[str, Any]:

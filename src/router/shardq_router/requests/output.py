@@ -41,8 +41,9 @@ _RESULTS: dict[int, bytes] = {
 }
 
 
-async def append_output(shards: ShardClient, appends: Sequence[api.OutputAppend]) -> bytes:
+async def append_output(shards: ShardClient, request: api.AppendOutputRequest) -> bytes:
     """Returns the serialized response."""
+    appends = request.appends
     validate.check_count(len(appends), "the number of appends")
     count = sum(len(each.values) for each in appends)
     validate.check_count(count, "the number of values")
@@ -65,9 +66,13 @@ async def append_output(shards: ShardClient, appends: Sequence[api.OutputAppend]
 
     sizes = [each.ByteSize() for each in valid]
     outcomes = await shards.scatter(tokens, request_for, sizes=sizes, repeatable=True)
-    if UNREACHABLE in outcomes:
+    if UNREACHABLE in outcomes and not request.allow_partial:
         raise shards.unreachable(tokens[outcomes.index(UNREACHABLE)])
-    results = list(map(_RESULTS.__getitem__, outcomes))
+    results = [
+        _RESULTS.get(outcome)
+        or _encoded(SETTLE_OUTCOME_REJECTED, Reason.UNAVAILABLE, str(shards.unreachable(token)))
+        for token, outcome in zip(tokens, outcomes, strict=True)
+    ]
     for index, mistake in rejected.items():
         results.insert(index, _encoded(SETTLE_OUTCOME_REJECTED, Reason.INVALID_ARGUMENT, mistake))
     return b"".join(results)

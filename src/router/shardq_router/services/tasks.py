@@ -98,7 +98,7 @@ class TaskService:
         return api.ResetWorkflowResponse(task=await change(self._shards, asked))
 
     async def AppendOutput(self, request: api.AppendOutputRequest) -> bytes:
-        return await append_output(self._shards, request.appends)
+        return await append_output(self._shards, request)
 
     async def ReadOutput(self, request: api.ReadOutputRequest) -> api.ReadOutputResponse:
         return await read_output(self._shards, request)

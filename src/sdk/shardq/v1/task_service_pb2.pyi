@@ -1210,6 +1210,11 @@ class AppendOutputRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     APPENDS_FIELD_NUMBER: _builtins.int
+    ALLOW_PARTIAL_FIELD_NUMBER: _builtins.int
+    allow_partial: _builtins.bool
+    """For an append whose shard is out of reach, answer REJECTED with the reason UNAVAILABLE, in
+    place of failing the call. It may be stored, and is worth repeating.
+    """
     @_builtins.property
     def appends(self) -> _containers.RepeatedCompositeFieldContainer[Global___OutputAppend]:
         """Up to 10,000, with up to 10,000 values in all. Those of one lease apply in order."""
@@ -1218,10 +1223,11 @@ class AppendOutputRequest(_message.Message):
         self,
         *,
         appends: _abc.Iterable[Global___OutputAppend] | None = ...,
+        allow_partial: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appends", b"appends"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_partial", b"allow_partial", "appends", b"appends"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1272,7 +1278,7 @@ class AppendOutputResponse(_message.Message):
     RESULTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.SettleResult]:
-        """In request order. APPLIED also for a repeat. After any other outcome nothing was stored."""
+        """In request order. APPLIED also for a repeat."""
 
     def __init__(
         self,
