@@ -30,6 +30,19 @@ def test_complete_is_final_and_may_be_repeated(shard):
     assert (done.state, done.attempt, shard.take()) == (pb.TASK_STATE_DONE, 1, [])
 
 
+@pytest.mark.parametrize(
+    ("own", "marks"),
+    [({}, [False, True]), ({"max_attempts": 1}, [True]), ({"max_attempts": 0}, [False] * 3)],
+)
+def test_a_delivery_says_whether_a_failure_would_kill_its_task(shard, own, marks):
+    shard.configure(max_attempts=2)
+    shard.enqueue(**own)
+    for mark in marks:
+        [task] = shard.take()
+        shard.settle(task, "fail", retry_delay=seconds(0))
+        assert task.last_attempt == mark == (shard.state() == "DEAD")
+
+
 def test_a_repeated_complete_leaves_the_next_run_alone(shard):
     first = shard.start()
     shard.settle(first)

@@ -143,6 +143,7 @@ class Task(Generic[T]):
     id = _Field[str]()
     topic = _Field[str]()
     attempt = _Field[int]()
+    last_attempt = _Field[bool]()
     priority = _Field[int]()
     last_error = _Field[str]()
     worker = _Field[str]()
@@ -180,10 +181,6 @@ class Task(Generic[T]):
         if self._payload is _UNDECODED:
             self._payload = decode(self.message.payload, "the payload", self._decoder)
         return self._payload
-
-    @property
-    def last_attempt(self) -> bool:
-        return 0 < self.message.max_attempts <= self.message.attempt
 
     @property
     def result(self) -> Any:

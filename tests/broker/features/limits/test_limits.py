@@ -126,6 +126,21 @@ def test_the_breaker_opens_probes_for_free_and_closes(api, queue):
         eventually(lambda: api.stats(queue).done > 50 and not api.stats(queue).blocked_by)
 
 
+def test_a_probe_is_no_last_attempt(api, queue):
+    api.configure(queue, breaker={"min_attempts": 10, "open_for": seconds(0.2)}, max_attempts=1)
+    api.fill(queue, 2000)
+    marks = {}
+
+    def handle(task):
+        marks.setdefault(task.last_attempt, task.key)
+        return settlement(task, "fail", error="down", retry_delay=seconds(3600))
+
+    with Drain(api, queue, window=1, handle=handle):
+        eventually(lambda: len(marks) == 2 and api.get(queue, marks[False]).last_error)
+    assert api.get(queue, marks[True]).state == pb.TASK_STATE_DEAD
+    assert api.get(queue, marks[False]).state == pb.TASK_STATE_PENDING
+
+
 def test_bad_limits_are_refused(api, queue):
     for settings, word in [
         ({"rate_limit": float("nan")}, "rate_limit"),

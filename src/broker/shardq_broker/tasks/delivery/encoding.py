@@ -7,6 +7,7 @@ from operator import attrgetter
 from shardq.v1 import task_pb2 as api
 from shardq.v1.task_service_pb2 import SubscribeResponse
 from shardq_broker.core.leases import Lease
+from shardq_broker.core.rows import QUEUE_ATTEMPTS
 from shardq_broker.core.views import DUE_TIME, shared_fields
 from shardq_cluster.format.wire import Heads, time_field
 
@@ -18,10 +19,15 @@ _TENANT = Heads(api.Task.TENANT_FIELD_NUMBER)
 _ID = Heads(api.Task.ID_FIELD_NUMBER)
 _TOKEN = Heads(api.Task.LEASE_TOKEN_FIELD_NUMBER)
 _LEASE_START_TIME = Heads(api.Task.LEASE_START_TIME_FIELD_NUMBER)
+_LAST_ATTEMPT = api.Task(last_attempt=True).SerializeToString()
+# A breaker's probe costs no attempt. Of two values for a field, the later one holds.
+_NOT_LAST_ATTEMPT = _LAST_ATTEMPT[:-1] + b"\0"
 _SHARED = attrgetter("created_at", "expire_at", "priority", "attempts", "max_attempts", "flags")
 
 
-def serialize_deliveries(leases: list[Lease], weights: Mapping[bytes, float]) -> bytes:
+def serialize_deliveries(
+    leases: list[Lease], weights: Mapping[bytes, float], queue_attempts: int
+) -> bytes:
     """A SubscribeResponse. The leases are of one grant, and `weights` are by tenant."""
     tasks: list[bytes] = []
     names_at = len(leases[0].row.queue) + 3
@@ -35,7 +41,12 @@ def serialize_deliveries(leases: list[Lease], weights: Mapping[bytes, float]) ->
     for lease, row, shared_key in zip(leases, rows, map(_SHARED, rows), strict=True):
         if (shared := shared_by_key.get(shared_key)) is None:
             shared = shared_fields(row, api.TASK_STATE_LEASED, lease.expires_at) + lease_start
+            allowed = queue_attempts if row.max_attempts == QUEUE_ATTEMPTS else row.max_attempts
+            if 0 < allowed <= row.attempts + 1:
+                shared += _LAST_ATTEMPT
             shared_by_key[shared_key] = shared
+        if lease.probe:
+            shared += _NOT_LAST_ATTEMPT
         if (due := due_times.get(row.due_at)) is None:
             due = due_times[row.due_at] = time_field(DUE_TIME, row.due_at)
         if row.details != details:
