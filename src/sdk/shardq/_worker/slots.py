@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from shardq._consumer.holdings import WAITING_BYTES
 from shardq._consumer.log import log
 from shardq._consumer.puller import Puller
 from shardq._consumer.settler import Settler, Settling
@@ -18,6 +19,7 @@ from shardq._worker.handler import Handler, settlements_for
 from shardq._worker.job import Job
 from shardq._worker.tracebacks import raised_in
 from shardq._worker.waiting import ByTenant, InOrder
+from shardq._worker.weights import Weights
 from shardq.limits import MAX_BATCH
 
 _MOST_OVERRUNS = 32
@@ -28,6 +30,7 @@ _SLOW_SECONDS = 30
 _SLOW_FACTOR = 5
 # Finished calls that the cluster has not heard of. Each may be run again, so few may pile up.
 _MOST_UNREPORTED = 1000
+_MOST_UNREPORTED_BYTES = 256 << 20
 
 
 class HandlerSlots:
@@ -54,6 +57,9 @@ class HandlerSlots:
         self._note_failure = partial(failures.note, handler)
         self._may_begin = may_begin
         self._occupying: set[Job] = set()
+        # Weighed only if the handler prefetches.
+        self._occupying_bytes = Weights()
+        self._unreported_bytes = Weights()
         self._waiting = ByTenant() if handler.prefetch and self.size == 1 else InOrder()
         self._running: dict[Job, float] = {}
         # Calls that timed out but have not returned.
@@ -79,8 +85,11 @@ class HandlerSlots:
     def room(self) -> int:
         if len(self.held) - len(self._occupying) >= _MOST_UNREPORTED:
             return 0
+        if self._unreported_bytes.total >= _MOST_UNREPORTED_BYTES:
+            return 0
         calls = self.call_limit()
-        room = (calls - len(self._occupying)) * self.size + self.handler.prefetch
+        ahead = self.handler.prefetch if self._occupying_bytes.total < WAITING_BYTES else 0
+        room = (calls - len(self._occupying)) * self.size + ahead
         return min(room, MAX_BATCH) if calls > 0 else 0
 
     def held_tasks(self) -> Iterator[tuple[Task, float]]:
@@ -92,12 +101,15 @@ class HandlerSlots:
         with self.lock:
             self.held.update(jobs)
             self._occupying.update(jobs)
+            for job in jobs if self.handler.prefetch else ():
+                self._occupying_bytes.add(job)
 
     def forget(self, jobs: list[Job]) -> None:
         """Their tasks are to be held in other jobs."""
         with self.lock:
             self.held.difference_update(jobs)
             self._occupying.difference_update(jobs)
+            self._occupying_bytes.remove(jobs)
 
     def make_ready(self, jobs: list[Job]) -> None:
         self._waiting.add(jobs)
@@ -198,9 +210,14 @@ class HandlerSlots:
         jobs = [job for job, _ in ended]
         with self.lock:
             self._occupying.difference_update(jobs)
+            self._occupying_bytes.remove(jobs)
             if answered:
                 self.held.difference_update(jobs)
+                self._unreported_bytes.remove(jobs)
                 self._count(ended)
+            else:
+                for job, settlements in ended:
+                    self._unreported_bytes.add(job, settlements)
             self._ask_for_more()
 
     def _count(self, ended: Settling[Job]) -> None:
