@@ -5,6 +5,7 @@ import pytest
 from shardq.v1.task_pb2 import NewTask, Settlement
 from shardq.v1.task_service_pb2 import EnqueueRequest, PullRequest, SettleRequest
 from shardq_cluster.format.times import micros
+from shardq_cluster.link.max_payloads import MaxPayloads
 from shardq_router.requests.batches import batch_of
 from shardq_router.requests.columns import bare_completions, bulk_tasks
 from tests.support.stubs import fails_with, seconds
@@ -40,7 +41,9 @@ def test_tasks_keep_headers_and_times_of_their_own(api, queue, when):
     for number, task in enumerate(tasks):
         task.headers.update({f"h{each}": "é" * number for each in range(number)})
         getattr(task, when).FromNanoseconds((start + number) * 10**9 + number * 1001)
-    assert batch_of(EnqueueRequest(tasks=tasks)).request_for([0, 1]).enqueue.times
+    assert (
+        batch_of(EnqueueRequest(tasks=tasks), MaxPayloads([{}])).request_for([0, 1]).enqueue.times
+    )
     for outcome in ("CREATED", "REPLACED"):
         assert all(outcome in str(result) for result in api.enqueue_all(tasks))
         for task in tasks:
@@ -65,7 +68,7 @@ def test_an_invalid_time_among_others_is_named(api, queue, delay):
 
 def test_the_keys_of_alike_tasks_count_towards_their_size():
     tasks = [NewTask(queue="q", key=letter * 500, payload=b"p") for letter in "abcde"]
-    assert min(batch_of(EnqueueRequest(tasks=tasks)).sizes) > 500
+    assert min(batch_of(EnqueueRequest(tasks=tasks), MaxPayloads([{}])).sizes) > 500
 
 
 @pytest.mark.parametrize("oddity", ODDITIES, ids=str)

@@ -13,6 +13,7 @@ from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.format.times import SECOND
 from shardq_cluster.format.wire import Heads, nested
 from shardq_cluster.link.frames import Dial, Frames
+from shardq_cluster.link.large_requests import is_large
 from shardq_cluster.process.tasks import BackgroundTasks, Wakeup
 from shardq_cluster.v1.link_pb2 import ConnectRequest, ConnectResponse, Hello, Reply, Request
 from shardq_cluster.v1.link_pb2 import Status as NodeStatus
@@ -36,6 +37,8 @@ _FRAME_BYTES = 8 << 20
 # Enqueues past this wait here, where takes and settlements can overtake them.
 _BULK_WINDOW = 8 << 20
 _BULK_BYTES_FOR_TASK = 1000
+# The most that a frame adds to its request. What is large here must be so for the broker too.
+_FRAMING_BYTES = 6
 
 # A request's number, a frame with it alone, and its count of subjects. Joined frames merge.
 _Waiting = tuple[int, bytes, int]
@@ -67,6 +70,9 @@ class Link:
         self._ids = count(1)
         self._urgent: deque[_Waiting] = deque()
         self._bulk: deque[_Waiting] = deque()
+        self._large: deque[_Waiting] = deque()
+        # The number of the large request that the node is working on, or 0.
+        self._large_sent = 0
         self._abandoned: list[int] = []
         self._callbacks: dict[int, OnReply] = {}
         self._deadlines: dict[int, float] = {}
@@ -90,8 +96,12 @@ class Link:
         self._callbacks[number] = on_reply
         if seconds:
             self._deadlines[number] = time.monotonic() + seconds
-        waiting = self._bulk if request.HasField("enqueue") else self._urgent
-        waiting.append((number, nested(_REQUEST, request), len(request.subjects)))
+        frame = nested(_REQUEST, request)
+        if is_large(request, len(frame) - _FRAMING_BYTES):
+            waiting = self._large
+        else:
+            waiting = self._bulk if request.HasField("enqueue") else self._urgent
+        waiting.append((number, frame, len(request.subjects)))
         self._sendable.wake()
         return number
 
@@ -99,15 +109,19 @@ class Link:
         """Forget a request. If it has not been sent, it never will be."""
         if self._callbacks.pop(number, None):
             self._abandoned.append(number)
+            if self._large:
+                # Or callers that give up and try again would pile up their payloads here.
+                self._large = deque(each for each in self._large if each[0] != number)
             self._sendable.wake()
 
     def fail_requests(self) -> None:
-        unsent = {number for number, _, _ in (*self._urgent, *self._bulk)}
+        unsent = {number for number, _, _ in (*self._urgent, *self._bulk, *self._large)}
         callbacks, self._callbacks = self._callbacks, {}
         self._urgent.clear()
         self._bulk.clear()
+        self._large.clear()
         self._bulk_sent.clear()
-        self._bulk_load = 0
+        self._bulk_load = self._large_sent = 0
         for number, on_reply in callbacks.items():
             on_reply(Reply(again=True) if number in unsent else Reply(in_doubt=True))
 
@@ -169,7 +183,11 @@ class Link:
             self._bulk_load -= load
             if self._bulk:
                 self._sendable.wake()
-        if on_reply := self._callbacks.pop(reply.id, None):
+        if reply.id == self._large_sent:
+            self._large_sent = 0
+            if self._large:
+                self._sendable.wake()
+        if not reply.waiting and (on_reply := self._callbacks.pop(reply.id, None)):
             on_reply(reply)
 
     async def _keep_checking(self, over: asyncio.Event) -> None:
@@ -210,7 +228,11 @@ class Link:
 
     def _next_line(self) -> deque[_Waiting] | None:
         """The requests whose first is to go next. It is false if none may."""
-        return self._urgent or (self._bulk if self._bulk_load < _BULK_WINDOW else None)
+        return (
+            self._urgent
+            or (self._bulk if self._bulk_load < _BULK_WINDOW else None)
+            or (None if self._large_sent else self._large)
+        )
 
     def _next_frame(self) -> bytes:
         parts, room = [], _FRAME_BYTES
@@ -224,6 +246,8 @@ class Link:
             if line is self._bulk:
                 load = self._bulk_sent[number] = max(len(frame), subjects * _BULK_BYTES_FOR_TASK)
                 self._bulk_load += load
+            elif line is self._large:
+                self._large_sent = number
             parts.append(frame)
             room -= len(frame)
         return b"".join(parts)

@@ -18,6 +18,7 @@ from grpc import StatusCode
 from shardq.limits import LEVEL
 from shardq.protocol.levels import level_of
 from shardq_cluster.errors import ApiError
+from shardq_cluster.link.max_payloads import MaxPayloads
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.security.keyring import Keyring
 from shardq_cluster.security.principal import ANYONE, EVERY_QUEUE, Need, Principal, caller
@@ -165,6 +166,10 @@ class Api:
             raise
         finally:
             self.observe(rpc, code, began)
+
+    @property
+    def max_payloads(self) -> MaxPayloads:
+        return self._shards.topology.max_payloads
 
     def unreachable_shards(self) -> list[str]:
         """Those that own slots and have no node serving now. Asks no shard."""

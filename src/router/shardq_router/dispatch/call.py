@@ -27,9 +27,9 @@ async def call(shards: ShardClient, dispatcher: Dispatcher, task: NewTask) -> Ta
             )
         shards.require_level(3, "a Call with this on_conflict")
     try:
-        batch = Batch([task])
+        batch = Batch([task], shards.topology.max_payloads)
     except Invalid as invalid:
-        raise Invalid(invalid.problem, invalid.field) from None
+        raise Invalid(invalid.problem, invalid.field, invalid.reason) from None
 
     async def ask() -> Reply:
         return await shards.call(Request(subjects=batch.identities, call=task), seconds=None)

@@ -1,6 +1,7 @@
 """Request bodies, bounded in bytes and in time."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 from grpc import StatusCode
@@ -8,14 +9,13 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import Message, Receive
 
-from shardq.limits import MAX_PAYLOAD_BYTES, MAX_REQUEST_BYTES
+from shardq.limits import MAX_REQUEST_BYTES
 from shardq.protocol.reasons import Reason
 from shardq_router.http.statuses import HttpError
 from shardq_router.intake.load import Load
 
 # By the start of the path; the first match counts.
 _LIMITS = [
-    ("/v1/queues/", MAX_PAYLOAD_BYTES, "1 MiB"),
     ("/v1/", MAX_REQUEST_BYTES, "64 MiB"),
     # The console's forms that carry a payload, in which a byte may be sent as three.
     ("/enqueue", MAX_REQUEST_BYTES, "64 MiB"),
@@ -72,15 +72,20 @@ class LimitedBody:
             raise HttpError(413, StatusCode.INVALID_ARGUMENT, problem, Reason.REQUEST_TOO_LARGE)
 
 
-async def read_body(request: Request, load: Load) -> bytes:
-    """Bodies on their way in count towards the router's load."""
+async def read_body(
+    request: Request, load: Load, check_size: Callable[[int], None] = lambda _: None
+) -> bytes:
+    """Bodies on their way in count towards the router's load. `check_size` may refuse one before
+    any of it is read, if its length is declared."""
     if (encoding := request.headers.get("content-encoding", "identity")).lower() != "identity":
         problem = f"the body is encoded as {encoding[:20]!r}; send it uncompressed"
         raise HttpError(415, StatusCode.INVALID_ARGUMENT, problem)
+    check_size(int(request.headers.get("content-length", 0)))
     body, weight = bytearray(), 0
     try:
         async for chunk in request.stream():
-            weight += load.admit(len(chunk), draining=True)
+            check_size(len(body) + len(chunk))
+            weight += load.admit(len(chunk), draining=True, after=len(body))
             body += chunk
         return bytes(body)
     finally:

@@ -17,14 +17,15 @@ from shardq.v1.task_service_pb2 import (
     EnqueueOutcome,
     EnqueueRequest,
 )
-from shardq_cluster.errors import ApiError, NotFound
+from shardq_cluster.errors import ApiError, Invalid, NotFound
 from shardq_cluster.security.principal import Principal
+from shardq_router.access.enforcement import check_request
 from shardq_router.calls.api import Api
 from shardq_router.http import call_options as options
 from shardq_router.http.bodies import read_body
 from shardq_router.http.callers import principal_of, while_connected
 from shardq_router.http.results import result_response
-from shardq_router.http.statuses import error_response
+from shardq_router.http.statuses import HttpError, error_response
 from shardq_router.http.task_options import task_from
 from shardq_router.requests import validate
 
@@ -46,7 +47,7 @@ class Gateway:
             # Not setdefault, which in protobuf 5 stores an empty value.
             if name not in task.headers:
                 task.headers[name] = value
-        task.payload = await read_body(request, self._api.load)
+        task.payload = await self._read_payload(request, principal, task.queue)
         # Checked here too, so that an error does not speak of a batch.
         validate.check_task(task, task.ByteSize())
         asked = EnqueueRequest(tasks=[task])
@@ -82,7 +83,7 @@ class Gateway:
             key=ref.key,
             max_attempts=options.max_attempts_of(request),
             headers=options.task_headers_of(request),
-            payload=await read_body(request, self._api.load),
+            payload=await self._read_payload(request, principal, ref.queue),
         )
         if options.prefers_async(request):
             asked = EnqueueRequest(tasks=[task])
@@ -92,6 +93,18 @@ class Gateway:
             return JSONResponse({"key": ref.key}, 202, headers)
         task.expire_time.FromDatetime(datetime.now(UTC) + timedelta(seconds=seconds))
         return await self._wait(request, principal, CallRequest(task=task), seconds)
+
+    async def _read_payload(self, request: Request, principal: Principal, queue: str) -> bytes:
+        def check_size(size: int) -> None:
+            try:
+                self._api.max_payloads.check(size, queue)
+            except Invalid as invalid:
+                # Only a caller that may use the queue learns its setting.
+                rule = self._api.rpcs["TaskService/Enqueue"].rule
+                check_request(principal, rule, EnqueueRequest(tasks=[NewTask(queue=queue)]))
+                raise HttpError(413, invalid.code, str(invalid), invalid.reason) from None
+
+        return await read_body(request, self._api.load, check_size)
 
     async def _wait(
         self,

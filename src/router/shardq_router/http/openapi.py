@@ -17,7 +17,7 @@ from shardq_router.http.rpcs import is_served
 _TEXT: Schema = {"type": "string"}
 _ANY_BODY: dict[str, Any] = {"content": {"*/*": {}}}
 _PAYLOAD = {
-    "description": "The payload, of any type, up to 1 MiB.",
+    "description": "The payload, of any type, up to the queue's max_payload.",
     "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
 }
 _ERROR: Schema = {

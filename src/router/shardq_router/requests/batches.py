@@ -14,6 +14,7 @@ from shardq.v1.task_service_pb2 import EnqueueRequest, EnqueueStreamRequest
 from shardq_cluster.errors import Invalid
 from shardq_cluster.format.identity import group_length_of, identities_of
 from shardq_cluster.format.times import LAST_INSTANT, SECOND, wall_clock
+from shardq_cluster.link.max_payloads import MaxPayloads
 from shardq_cluster.v1.link_pb2 import Request
 from shardq_router.requests.columns import BulkTasks, bulk_tasks
 from shardq_router.requests.validate import (
@@ -27,7 +28,12 @@ from shardq_router.requests.validate import (
 
 class Batch:
     def __init__(
-        self, tasks: Sequence[NewTask], *, allow_partial: bool = False, field: str = "tasks"
+        self,
+        tasks: Sequence[NewTask],
+        max_payloads: MaxPayloads,
+        *,
+        allow_partial: bool = False,
+        field: str = "tasks",
     ) -> None:
         """`field` is what the request calls these tasks."""
         check_count(len(tasks), f"the number of {field}")
@@ -37,7 +43,7 @@ class Batch:
         self.sizes: list[int] = []
         # Keys, by index among the valid tasks; and mistakes, by index in the request.
         self.generated: dict[int, str] = {}
-        self.rejected: dict[int, str] = {}
+        self.rejected: dict[int, Invalid] = {}
         uses: dict[tuple[str, ...], int] = {}
         for index, task in enumerate(tasks):
             if task.request_id and len(tasks) > 1:
@@ -50,14 +56,18 @@ class Batch:
                 task.key = new_key(task.request_id)
             size = task.ByteSize()
             try:
-                self.identities.append(check_task(task, size))
+                identity = check_task(task, size)
+                if size > max_payloads.least:
+                    max_payloads.check(len(task.payload), task.queue)
             except Invalid as invalid:
                 if not allow_partial:
                     raise invalid.within(field, index) from None
-                self.rejected[index] = str(invalid)
+                # Its traceback would keep the request alive.
+                self.rejected[index] = invalid.with_traceback(None)
                 continue
             if keyless:
                 self.generated[len(self.tasks)] = task.key
+            self.identities.append(identity)
             self.tasks.append(task)
             self.sizes.append(size)
 
@@ -74,8 +84,8 @@ class Batch:
 class _BulkBatch(Batch):
     """Ungrouped tasks that differ only in their columns. The rest is checked once."""
 
-    def __init__(self, bulk: BulkTasks, *, allow_partial: bool) -> None:
-        super().__init__([], allow_partial=allow_partial)
+    def __init__(self, bulk: BulkTasks, max_payloads: MaxPayloads, *, allow_partial: bool) -> None:
+        super().__init__([], max_payloads, allow_partial=allow_partial)
         self._shared_fields, payloads, keys, tenants, request_ids, headers, times = bulk
         if request_ids and len(set(keys)) < len(payloads):
             raise Invalid("a key is missing, or comes twice")
@@ -87,7 +97,7 @@ class _BulkBatch(Batch):
         check_queue(self._shared_fields.queue)
         most_headers = max(map(len, headers), default=0)
         check_size(most_headers, "headers", limits.MAX_HEADER_BYTES)
-        check_size(max(map(len, payloads)), "payload")
+        max_payloads.check(max(map(len, payloads)), self._shared_fields.queue)
         check_size(max(map(len, keys)), "key", limits.MAX_KEY_BYTES)
         check_size(max(map(len, tenants), default=0), "tenant", limits.MAX_TENANT_BYTES)
         check_size(max(map(len, request_ids), default=0), "request_id", limits.MAX_KEY_BYTES)
@@ -125,15 +135,15 @@ def _as_micros(times: Sequence[Timestamp | Duration]) -> list[int]:
     return [whole * SECOND - (-part // 1000) for whole, part in zip(seconds, nanos, strict=True)]
 
 
-def batch_of(request: EnqueueRequest | EnqueueStreamRequest) -> Batch:
+def batch_of(request: EnqueueRequest | EnqueueStreamRequest, max_payloads: MaxPayloads) -> Batch:
     tasks = request.tasks
     check_count(len(tasks), "the number of tasks")
     bulk = bulk_tasks(request)
     if bulk and not bulk.shared_fields.group:
         # If any is invalid, going through them one by one says which.
         with suppress(Invalid):
-            return _BulkBatch(bulk, allow_partial=request.allow_partial)
-    return Batch(tasks, allow_partial=request.allow_partial)
+            return _BulkBatch(bulk, max_payloads, allow_partial=request.allow_partial)
+    return Batch(tasks, max_payloads, allow_partial=request.allow_partial)
 
 
 def new_key(request_id: str = "") -> str:

@@ -80,7 +80,7 @@ async def enqueue(shards: ShardClient, batch: Batch) -> bytes:
         response.results[0].key = key
         results[index] = response.SerializeToString()
     for index, mistake in batch.rejected.items():
-        results.insert(index, _rejected(Reason.INVALID_ARGUMENT, mistake))
+        results.insert(index, _rejected(mistake.reason, str(mistake)))
     return b"".join(results)
 
 
@@ -137,7 +137,7 @@ class EnqueuePipeline:
 
     async def _read(self, stream: CallStream[api.EnqueueStreamRequest]) -> None:
         while (request := await stream.read()) is not None:
-            batch = batch_of(request)
+            batch = batch_of(request, self._shards.topology.max_payloads)
             weight = self._load.admit(sum(batch.sizes))
             self._held += weight
             names = batch.names()

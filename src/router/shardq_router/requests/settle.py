@@ -9,6 +9,7 @@ from shardq.v1 import task_pb2 as api
 from shardq.v1.task_service_pb2 import PullRequest, PullResponse, SettleRequest, SettleResponse
 from shardq_cluster.errors import Invalid
 from shardq_cluster.format.identity import NONCE_BYTES, SLOT_COUNT
+from shardq_cluster.link.max_payloads import MaxPayloads
 from shardq_cluster.link.outcomes import (
     TOO_LARGE,
     TOO_MANY_STEPS,
@@ -90,7 +91,7 @@ async def settle(
     `given_up` hears of leases that their worker has finished with, on shards out of reach.
     """
     validate.check_count(len(request.settlements), "the number of settlements")
-    tokens, valid, sizes, rejected = _read(request)
+    tokens, valid, sizes, rejected = _read(request, shards.topology.max_payloads)
 
     def request_for(indexes: Sequence[int]) -> Request:
         asked = Request(settle=Settle())
@@ -104,18 +105,16 @@ async def settle(
         raise shards.unreachable(tokens[lost[0]])
     results = list(map(_RESULTS[type(request)].__getitem__, outcomes))
     for index, mistake in rejected.items():
-        result = _encoded(
-            type(request), api.SETTLE_OUTCOME_REJECTED, Reason.INVALID_ARGUMENT, mistake
-        )
+        result = _encoded(type(request), api.SETTLE_OUTCOME_REJECTED, *mistake)
         results.insert(index, result)
     return b"".join(results)
 
 
 def _read(
-    request: SettleRequest | PullRequest,
-) -> tuple[list[bytes], list[api.Settlement], list[int], dict[int, str]]:
+    request: SettleRequest | PullRequest, max_payloads: MaxPayloads
+) -> tuple[list[bytes], list[api.Settlement], list[int], dict[int, tuple[str, str]]]:
     """The valid settlements' tokens; unless all are bare completions, those settlements and their
-    sizes; and why the others are invalid, by index."""
+    sizes; and the reasons and messages for the others, by index."""
     if bare := bare_completions(request):
         with suppress(Invalid):
             return list(map(read_token, bare)), [], [], {}
@@ -123,9 +122,11 @@ def _read(
     for index, settlement in enumerate(request.settlements):
         try:
             token, size = read_token(settlement.lease_token), settlement.ByteSize()
-            _check(settlement, size)
+            _check(settlement, size, max_payloads)
+            if size > max_payloads.least:
+                _check_payloads(settlement, token, max_payloads)
         except Invalid as invalid:
-            rejected[index] = str(invalid)
+            rejected[index] = invalid.reason, str(invalid)
         else:
             tokens.append(token)
             valid.append(settlement)
@@ -133,14 +134,26 @@ def _read(
     return tokens, valid, sizes, rejected
 
 
-def _check(settlement: api.Settlement, size: int) -> None:
+def _check_payloads(settlement: api.Settlement, token: bytes, max_payloads: MaxPayloads) -> None:
+    # A token that a client has made up may hold any bytes.
+    queue = token[2:].partition(b"\0")[0][: limits.MAX_QUEUE_NAME_LENGTH].decode(errors="replace")
+    max_payloads.check(len(settlement.complete.result), queue, "result")
+    max_payloads.check(len(settlement.reschedule.payload), queue)
+    for index, step in enumerate(settlement.spawn.steps):
+        try:
+            max_payloads.check(len(step.value), queue, "value")
+            max_payloads.check(len(step.task.payload), step.task.queue)
+        except Invalid as invalid:
+            raise invalid.within("steps", index) from None
+
+
+def _check(settlement: api.Settlement, size: int, max_payloads: MaxPayloads) -> None:
     match settlement.WhichOneof("action"):
         case "complete":
             if size > limits.MAX_HEADER_BYTES:
-                validate.check_size(len(settlement.complete.result), "result")
                 validate.check_headers(settlement.complete.headers)
             if settlement.complete.follow_ups:
-                Batch(settlement.complete.follow_ups, field="follow_ups")
+                Batch(settlement.complete.follow_ups, max_payloads, field="follow_ups")
         case "fail":
             fail = settlement.fail
             if size > limits.MAX_ERROR_BYTES:
@@ -149,7 +162,6 @@ def _check(settlement: api.Settlement, size: int) -> None:
                 fail.error_type = validate.cut_error(fail.error_type, limits.MAX_ERROR_TYPE_BYTES)
             validate.check_delay(fail.retry_delay, "retry_delay")
         case "reschedule":
-            validate.check_size(len(settlement.reschedule.payload), "payload")
             validate.check_when(settlement.reschedule)
         case "release":
             validate.check_delay(settlement.release.delay, "delay")
@@ -208,7 +220,5 @@ def _check_step(step: api.NewFlowStep) -> None:
             validate.check_key(step.task.group, "group")
         case "timer":
             validate.check_delay(step.timer, "timer")
-        case "value":
-            validate.check_size(len(step.value), "value")
-        case _:
+        case None:
             raise Invalid("a step needs a task, a timer or a value")

@@ -105,9 +105,8 @@ def check_task(task: NewTask, size: int) -> bytes:
 
 
 def check_options(task: NewTask, size: int) -> None:
-    """All but its names."""
+    """All but its names, and its payload, whose limit is its queue's."""
     if size > limits.MAX_HEADER_BYTES:
-        check_size(len(task.payload), "payload")
         check_headers(task.headers)
     check_when(task)
     if task.tenant:

@@ -10,6 +10,7 @@ from shardq.v1.task_pb2 import TASK_STATE_DONE, TASK_STATE_PENDING, FlowStep
 from shardq_cluster.errors import Invalid, InvalidField, NotFound, quoted
 from shardq_cluster.format.identity import NONCE_BYTES, names_of
 from shardq_cluster.format.records import CHAINS, chain_identity
+from shardq_cluster.link.max_payloads import MaxPayloads
 from shardq_cluster.link.revival import call_through_parents
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import ListRecords, Request
@@ -34,7 +35,7 @@ class ChainService:
         self._shards = shards
 
     async def StartChain(self, request: api.StartChainRequest) -> api.StartChainResponse:
-        chain = _described(request)
+        chain = _described(request, self._shards.topology.max_payloads)
         if request.parent_lease_token:
             return api.StartChainResponse(chain=await self._start_child(request, chain))
         # Its id makes a repeat harmless, but for the signal that an ended chain sends again.
@@ -134,7 +135,7 @@ def _identity(named: NamesChain) -> bytes:
     return chain_identity(named.resource, named.id)
 
 
-def _described(request: api.StartChainRequest) -> api.Chain:
+def _described(request: api.StartChainRequest, max_payloads: MaxPayloads) -> api.Chain:
     validate.check_count(len(request.steps), "the number of steps", 1, limits.MAX_CHAIN_STEPS)
     validate.check_headers(request.headers)
     validate.check_tenant(request.tenant)
@@ -155,6 +156,7 @@ def _described(request: api.StartChainRequest) -> api.Chain:
         step.name = step.name or str(index + 1)
         try:
             _check_step(step, chain)
+            max_payloads.check(len(step.payload), step.queue)
         except Invalid as invalid:
             raise invalid.within("steps", index) from None
         chain.steps.add(**{field.name: value for field, value in step.ListFields()})
@@ -168,7 +170,6 @@ def _check_step(step: api.NewStep, chain: api.Chain) -> None:
     if any(step.name == earlier.name for earlier in chain.steps):
         raise Invalid(f"the name {quoted(step.name)} is used twice; each must be unique")
     validate.check_queue(step.queue)
-    validate.check_size(len(step.payload), "payload")
     validate.check_delay(step.delay, "delay")
     if step.max_attempts < 0:
         raise InvalidField("max_attempts", f"is {step.max_attempts}; must be 0 (for ever) or more")

@@ -38,6 +38,8 @@ class ScheduleCalls:
         schedule = request.schedule
         subjects = _subjects(schedule.name)
         _check(schedule)
+        payload_bytes, queue = len(schedule.task.payload), schedule.task.queue
+        self._shards.topology.max_payloads.check(payload_bytes, queue, "task.payload")
         for field in _SET_BY_SERVER:
             schedule.ClearField(field)
         if request.dry_run:

@@ -32,7 +32,7 @@ class TaskService:
         self._load = load
 
     async def Enqueue(self, request: api.EnqueueRequest) -> bytes:
-        batch = batch_of(request)
+        batch = batch_of(request, self._shards.topology.max_payloads)
         if len(batch.tasks) == 1:
             self._dispatcher.expect(batch.identities[0], batch.tasks[0])
         return await enqueue(self._shards, batch)
