@@ -78,7 +78,7 @@ class NewStep(_message.Message):
     queue: _builtins.str
     """Required."""
     payload: _builtins.bytes
-    """Up to 1 MiB. A chain's payloads and results share 2 MiB."""
+    """Up to the queue's max_payload. A chain's payloads and results share 2 MiB."""
     max_attempts: _builtins.int
     """Overrides the queue's max_attempts; 0 retries for ever."""
     @_builtins.property

@@ -482,6 +482,7 @@ class Task(_message.Message):
     FIRST_ID_FIELD_NUMBER: _builtins.int
     LEASE_START_TIME_FIELD_NUMBER: _builtins.int
     TENANT_WEIGHT_FIELD_NUMBER: _builtins.int
+    MAX_PAYLOAD_FIELD_NUMBER: _builtins.int
     LAST_ATTEMPT_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """As enqueued."""
@@ -529,6 +530,8 @@ class Task(_message.Message):
     """In a delivery: its tenant's weight, or 0 if that is 1. A worker that holds more tasks than it
     runs can share its places by this.
     """
+    max_payload: _builtins.int
+    """In a delivery: its queue's max_payload, and so the largest result; or 0 if that is 1 MiB."""
     last_attempt: _builtins.bool
     """In a delivery: by the present `max_attempts`, the task is dead if this attempt fails."""
     @_builtins.property
@@ -620,11 +623,12 @@ class Task(_message.Message):
         first_id: _builtins.str = ...,
         lease_start_time: _timestamp_pb2.Timestamp | None = ...,
         tenant_weight: _builtins.float = ...,
+        max_payload: _builtins.int = ...,
         last_attempt: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "chain", b"chain", "create_time", b"create_time", "due_time", b"due_time", "expire_time", b"expire_time", "finish_time", b"finish_time", "flow", b"flow", "lease_expire_time", b"lease_expire_time", "lease_start_time", b"lease_start_time", "max_attempts", b"max_attempts", "parent", b"parent", "signal", b"signal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "attempt", b"attempt", "chain", b"chain", "create_time", b"create_time", "dead_reason", b"dead_reason", "due_time", b"due_time", "expire_time", b"expire_time", "finish_time", b"finish_time", "first_id", b"first_id", "flow", b"flow", "group", b"group", "has_successor", b"has_successor", "headers", b"headers", "history", b"history", "id", b"id", "key", b"key", "last_attempt", b"last_attempt", "last_error", b"last_error", "lease_expire_time", b"lease_expire_time", "lease_lapsed", b"lease_lapsed", "lease_start_time", b"lease_start_time", "lease_token", b"lease_token", "max_attempts", b"max_attempts", "parent", b"parent", "payload", b"payload", "priority", b"priority", "progress", b"progress", "queue", b"queue", "result", b"result", "result_headers", b"result_headers", "signal", b"signal", "state", b"state", "tenant", b"tenant", "tenant_weight", b"tenant_weight", "topic", b"topic", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts", "attempt", b"attempt", "chain", b"chain", "create_time", b"create_time", "dead_reason", b"dead_reason", "due_time", b"due_time", "expire_time", b"expire_time", "finish_time", b"finish_time", "first_id", b"first_id", "flow", b"flow", "group", b"group", "has_successor", b"has_successor", "headers", b"headers", "history", b"history", "id", b"id", "key", b"key", "last_attempt", b"last_attempt", "last_error", b"last_error", "lease_expire_time", b"lease_expire_time", "lease_lapsed", b"lease_lapsed", "lease_start_time", b"lease_start_time", "lease_token", b"lease_token", "max_attempts", b"max_attempts", "max_payload", b"max_payload", "parent", b"parent", "payload", b"payload", "priority", b"priority", "progress", b"progress", "queue", b"queue", "result", b"result", "result_headers", b"result_headers", "signal", b"signal", "state", b"state", "tenant", b"tenant", "tenant_weight", b"tenant_weight", "topic", b"topic", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_attempts: _TypeAlias = _typing.Literal["max_attempts"]  # noqa: Y015
     _WhichOneofArgType__max_attempts: _TypeAlias = _typing.Literal["_max_attempts", b"_max_attempts"]  # noqa: Y015
