@@ -3,10 +3,10 @@
 import asyncio
 
 from grpc import StatusCode
-from shardq_cluster.link.large_requests import LARGE_BYTES
 
 from shardq.protocol.reasons import Reason
 from shardq_cluster.errors import ApiError
+from shardq_cluster.link.large_requests import LARGE_BYTES
 from shardq_cluster.process.memory import resident_bytes, return_free_memory
 
 _LIMIT_BYTES = 512 << 20

@@ -18,6 +18,7 @@ from shardq._push.responses import completion, failure
 from shardq._push.sending import Sender
 from shardq._push.signing import Signer
 from shardq._worker.worker import Worker
+from shardq.limits import MAX_PAYLOAD_BYTES
 
 # What receivers answer to a signature that they cannot verify.
 _BAD_SIGNATURE = (400, 401, 403)
@@ -55,11 +56,12 @@ class Pusher:
             to = self._destination(own.get("url"))
             headers = request_headers(message, own)
             headers |= self._signer.headers(task.id, message.tenant, body, time.time())
-            response = await self._sender.post(to, headers, body)
+            limit = message.max_payload or MAX_PAYLOAD_BYTES
+            response = await self._sender.post(to, headers, body, limit)
         except Refused as refusal:
             return Fail(str(refusal))
         if response.is_success:
-            if why := "it is over 1 MiB" if response.is_too_long else response.problem:
+            if why := "it is over max_payload" if response.is_too_long else response.problem:
                 log.warning(
                     "task %r in %s is done; its result is cut: %s", task.key, task.queue, why
                 )

@@ -25,6 +25,8 @@ class Response:
     body: bytearray = field(default_factory=bytearray)
     # Why the exchange ended early.
     problem: str | None = None
+    # Of a success, no more is kept than the task's queue allows a result.
+    result_limit: int = MAX_PAYLOAD_BYTES
 
     @property
     def is_success(self) -> bool:
@@ -32,7 +34,7 @@ class Response:
 
     @property
     def is_too_long(self) -> bool:
-        return len(self.body) > (MAX_PAYLOAD_BYTES if self.is_success else _ERROR_BODY_BYTES)
+        return len(self.body) > (self.result_limit if self.is_success else _ERROR_BODY_BYTES)
 
 
 def completion(response: Response) -> Done:
@@ -43,7 +45,7 @@ def completion(response: Response) -> Done:
             headers[name] = value
     if response.is_too_long or response.problem:
         headers["truncated"] = "true"
-    return Done(response.body[:MAX_PAYLOAD_BYTES], headers=headers)
+    return Done(response.body[: response.result_limit], headers=headers)
 
 
 def failure(response: Response, origin: str, secrets: Iterable[bytes], now: float) -> Outcome:

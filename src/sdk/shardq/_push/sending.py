@@ -1,6 +1,7 @@
 """The HTTP client: kept connections, checked addresses, and exchanges bounded in size and time."""
 
 import asyncio
+import io
 import os
 import socket
 import ssl
@@ -12,6 +13,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from shardq._push.connections import Exchange, TappedConnector
 from shardq._push.destinations import Destination, require_public
 from shardq._push.responses import Response
+from shardq.limits import MAX_PAYLOAD_BYTES
 
 # Under the 5 s after which Node, Apache and uvicorn hang up, which could cross a request.
 _IDLE_SECONDS = 4
@@ -51,13 +53,17 @@ class Sender:
         self._trusted = _session(resolver, tls)
         self._public = _session(_PublicResolver(resolver), tls)
 
-    async def post(self, to: Destination, headers: Mapping[str, str], body: bytes) -> Response:
+    async def post(
+        self, to: Destination, headers: Mapping[str, str], body: bytes, result_limit: int
+    ) -> Response:
         """Raises Refused for an address that is not allowed."""
         session = self._trusted if to.is_trusted else self._public
-        response, exchange = Response(), Exchange()
+        response, exchange = Response(result_limit=result_limit), Exchange()
         try:
             with exchange:
-                request = session.post(to.url, data=body, headers=headers, allow_redirects=False)
+                # aiohttp warns of large bytes, which it would write in one go.
+                data = io.BytesIO(body) if len(body) > MAX_PAYLOAD_BYTES else body
+                request = session.post(to.url, data=data, headers=headers, allow_redirects=False)
                 async with asyncio.timeout(self._timeout), request as reply:
                     response.status, response.headers = reply.status, reply.headers
                     while not response.is_too_long and (chunk := await reply.content.readany()):

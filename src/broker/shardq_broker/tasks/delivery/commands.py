@@ -42,7 +42,7 @@ async def take(turn: Turn, call: LinkCall) -> Reply:
     reply = Reply()
     queue = turn.shard.queues[take.queue]
     weights = queue.tenants.unusual_weights(leases) if queue.has_tenants else {}
-    reply.grant.tasks = serialize_deliveries(leases, weights, queue.policy.max_attempts)
+    reply.grant.tasks = serialize_deliveries(leases, weights, queue.policy)
     reply.grant.lease = leases[0].length
     reply.grant.tokens.extend([lease.token for lease in leases])
     return reply

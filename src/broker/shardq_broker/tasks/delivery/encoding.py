@@ -4,9 +4,11 @@ from binascii import hexlify
 from collections.abc import Mapping
 from operator import attrgetter
 
+from shardq.limits import MAX_PAYLOAD_BYTES
 from shardq.v1 import task_pb2 as api
 from shardq.v1.task_service_pb2 import SubscribeResponse
 from shardq_broker.core.leases import Lease
+from shardq_broker.core.policy import Policy
 from shardq_broker.core.rows import QUEUE_ATTEMPTS
 from shardq_broker.core.views import DUE_TIME, shared_fields
 from shardq_cluster.format.wire import Heads, time_field
@@ -26,7 +28,7 @@ _SHARED = attrgetter("created_at", "expire_at", "priority", "attempts", "max_att
 
 
 def serialize_deliveries(
-    leases: list[Lease], weights: Mapping[bytes, float], queue_attempts: int
+    leases: list[Lease], weights: Mapping[bytes, float], policy: Policy
 ) -> bytes:
     """A SubscribeResponse. The leases are of one grant, and `weights` are by tenant."""
     tasks: list[bytes] = []
@@ -35,13 +37,17 @@ def serialize_deliveries(
     shared_by_key: dict[tuple[int, ...], bytes] = {}
     due_times: dict[int, bytes] = {}
     tenants = {b"": b""}
-    lease_start = time_field(_LEASE_START_TIME, leases[0].started_at)
+    of_grant = time_field(_LEASE_START_TIME, leases[0].started_at)
+    if policy.max_payload != MAX_PAYLOAD_BYTES:
+        of_grant += api.Task(max_payload=policy.max_payload).SerializeToString()
     details, shown = None, b""
     rows = [lease.row for lease in leases]
     for lease, row, shared_key in zip(leases, rows, map(_SHARED, rows), strict=True):
         if (shared := shared_by_key.get(shared_key)) is None:
-            shared = shared_fields(row, api.TASK_STATE_LEASED, lease.expires_at) + lease_start
-            allowed = queue_attempts if row.max_attempts == QUEUE_ATTEMPTS else row.max_attempts
+            shared = shared_fields(row, api.TASK_STATE_LEASED, lease.expires_at) + of_grant
+            allowed = (
+                policy.max_attempts if row.max_attempts == QUEUE_ATTEMPTS else row.max_attempts
+            )
             if 0 < allowed <= row.attempts + 1:
                 shared += _LAST_ATTEMPT
             shared_by_key[shared_key] = shared
