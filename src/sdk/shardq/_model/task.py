@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 
 from shardq._codec import Decoder, decode, decoder_for, encode
 from shardq._model.messages import read, to_record
+from shardq._model.output import Emitted, encode_item
 from shardq._model.steps import FlowStatus, Parent
 from shardq._model.times import from_cluster_time
 from shardq.errors import FailedPrecondition, InvalidArgument
@@ -126,6 +127,7 @@ class Task(Generic[T]):
     __slots__ = (
         "__weakref__",
         "_decoder",
+        "_emitted",
         "_has_warned",
         "_on_progress",
         "_payload",
@@ -133,6 +135,7 @@ class Task(Generic[T]):
         "lease_lost",
         "lease_safe_until",
         "message",
+        "on_emit",
         "reported_progress",
     )
 
@@ -164,10 +167,14 @@ class Task(Generic[T]):
         message: task_pb2.Task,
         decoder: Decoder = _JSON,
         on_progress: "Callable[[Task[Any]], None] | None" = None,
+        on_emit: "Callable[[Task[Any], bytes], None] | None" = None,
     ) -> None:
         self.message = message
         self._decoder = decoder
         self._on_progress = on_progress
+        # Takes each item of output, encoded.
+        self.on_emit = on_emit or _keep_for_settlement
+        self._emitted: list[Emitted] = []
         self._has_warned = False
         # What `report_progress` was last given, encoded.
         self.reported_progress: bytes | None = None
@@ -215,6 +222,32 @@ class Task(Generic[T]):
         if self._on_progress:
             self._on_progress(self)
 
+    def emit(self, value: object) -> None:
+        """Add any JSON up to 1 MiB to this task's output, which `Client.stream_output` follows.
+
+        It waits only while the worker has 64 MiB that it could not store yet. Every item is stored
+        before the task is settled. For a pulled task, `Client.extend` and `settle` send them.
+        Raises FailedPrecondition once the run's output would pass 16 MiB.
+        """
+        data = encode_item(value)
+        try:
+            self.on_emit(self, data)
+        except FailedPrecondition:
+            self.emitted.has_raised = True
+            raise
+
+    @property
+    def has_emitted(self) -> bool:
+        return bool(self._emitted)
+
+    @property
+    def emitted(self) -> Emitted:
+        """For the rest of the SDK. It is made on first use, since most tasks need none."""
+        if not self._emitted:
+            # Of two threads that race here, both get the first one's.
+            self._emitted.append(Emitted())
+        return self._emitted[0]
+
     @property
     def history(self) -> list[Attempt]:
         """The run's first failed attempt and its last ten. A delivery does not carry them."""
@@ -253,6 +286,12 @@ class Task(Generic[T]):
         return (
             f"Task({self.queue!r}, key={self.key!r}{group}, {self.state}, attempt {self.attempt})"
         )
+
+
+def _keep_for_settlement(task: Task[Any], data: bytes) -> None:
+    if not task.message.lease_token:
+        raise FailedPrecondition("only a task that was delivered can emit output")
+    task.emitted.add(data)
 
 
 def _encoded_progress(value: object) -> bytes:

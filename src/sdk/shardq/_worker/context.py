@@ -3,14 +3,13 @@
 import asyncio
 import decimal
 from collections.abc import Iterable
-from contextvars import Context, ContextVar, copy_context
+from contextvars import Context, copy_context
 
 from shardq._model.propagation import Variables
+from shardq._model.running import running_tasks as running_tasks
 from shardq._model.task import Task
 from shardq._worker.crossing import CallLoop, call_loop
 from shardq.errors import FailedPrecondition
-
-running_tasks: ContextVar[list[Task]] = ContextVar("shardq.running_tasks")
 
 
 def current_task() -> Task:

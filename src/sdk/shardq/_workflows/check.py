@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from shardq._client.clients import AsyncClient
 from shardq._model.outcomes import Outcome
+from shardq._model.running import running_tasks
 from shardq._model.steps import StepFailed, WorkflowError
 from shardq._model.task import Task, TaskState
 from shardq._workflows.driver import Ended
@@ -71,8 +72,10 @@ async def _check(
 
 
 async def _problem_of(waker: Waker, message: api.Task, replay: Replay) -> str:
+    task = Task(message, waker.signature.decode_arguments)
+    running_tasks.set([task])
     try:
-        stop = await waker.replay(Task(message, waker.signature.decode_arguments), replay)
+        stop = await waker.replay(task, replay)
     except Exception as fault:
         cause = fault.__cause__
         return _line(fault) + (f". It had raised {_line(cause)}" if cause else "")

@@ -72,6 +72,13 @@ class Replay:
         """Whether an earlier pass has started something from here on."""
         return self.position < self.record.last_position or bool(self._unmet)
 
+    def was_here(self) -> bool:
+        """Whether an earlier pass has got to this point, and then started something or waited."""
+        flow = self._task.flow
+        # A wait for a signal leaves no step, but no new event was needed to get here.
+        has_waited = flow.HasField("waited_after") and self.last_event <= flow.waited_after
+        return self.is_in_the_past() or (has_waited and not self._may_have_turned)
+
     def now(self) -> datetime:
         """The cluster's time."""
         if self.is_check or not self._task.HasField("lease_start_time"):
@@ -173,10 +180,7 @@ class Replay:
             self._unmet.discard(name)
             answer = entry.result == _TRUE
         else:
-            flow = self._task.flow
-            # A wait for a signal leaves no step, but no new event was needed to get here.
-            has_waited = flow.HasField("waited_after") and self.last_event <= flow.waited_after
-            answer = not (self.is_in_the_past() or (has_waited and not self._may_have_turned))
+            answer = not self.was_here()
             marker = f"{self.position + 1}:{PATCH}{name})"
             self.add(api.NewFlowStep(name=marker, value=_TRUE if answer else _FALSE), is_new=False)
         self._patches[name] = answer

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from shardq._client.appends import store_all
 from shardq._client.clients import async_twin
 from shardq._consumer.log import log
 from shardq._functions.function import HasClient
@@ -38,6 +39,8 @@ class Waker:
                 stop = await self.replay(task, replay)
                 steps = (step.task for step, _ in replay.unsent.values() if step.HasField("task"))
                 propagation.stamp(client.caller.propagated, steps)
+                # Once its steps are started, no later pass will emit this again.
+                await store_all(client.caller, [task])
                 if isinstance(stop, Ended):
                     await start_leftovers(replay, message, client, _is_success(stop))
                 else:
@@ -52,13 +55,20 @@ class Waker:
         return waiting
 
     async def replay(self, task: Task, replay: Replay) -> Ended | Wait[Any]:
-        outer = on_cluster_clock.set(self._reads_cluster_clock)
+        outer, on_emit = on_cluster_clock.set(self._reads_cluster_clock), task.on_emit
+
+        def emit_once(task: Task, data: bytes) -> None:
+            if not (replay.is_over or replay.is_check or replay.was_here()):
+                on_emit(task, data)
+
+        task.on_emit = emit_once
         try:
             return await drive(self.signature.call(task.payload, Flow(replay)), replay)
         finally:
             # A later run may sleep until a time that an earlier one has worked out.
             self._reads_cluster_clock |= on_cluster_clock.get()
             on_cluster_clock.reset(outer)
+            task.on_emit = on_emit
 
     def _outcome_of(self, ended: Ended, replay: Replay) -> object:
         error = ended.error

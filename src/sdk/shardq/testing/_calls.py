@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import Context, copy_context
 from functools import partial
 
+from shardq._client.appends import store_all, unless_output_is_lost
 from shardq._client.clients import Client
 from shardq._consumer.settler import Settler
 from shardq._model import tracing
@@ -58,7 +59,10 @@ class Calls:
             outcomes = contexts.new().run(finish, call)
         reports: list[Report] = []
         failures = Failures(contexts, lambda: [(handler, task) for task in tasks], reports.append)
-        settlements = settlements_for(tasks, outcomes, partial(failures.note, handler))
+        meant = settlements_for(tasks, outcomes, partial(failures.note, handler))
+        await store_all(self._client.caller, tasks)
+        settlements = list(map(unless_output_is_lost, tasks, meant))
+        failures.on_refused([each for each in settlements if each not in meant])
         Settler(self._client, lambda send: send(), failures).add(_require_answer, None, settlements)
         for task, error, final, context in reports:
             for hook in self._registry.hooks.on_failure:

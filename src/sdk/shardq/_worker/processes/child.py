@@ -2,7 +2,7 @@
 
 The worker sends ("call", handler's index, tasks, traced) or ("stop",). The child sends ("ready",)
 or ("failed", error) once, and for each call ("done", settlements and errors, resident bytes).
-It may send ("progress", lease token, data) and ("stop worker", abandon) in between.
+It may send ("progress" or "output", lease token, data) and ("stop worker", abandon) in between.
 """
 
 import asyncio
@@ -32,6 +32,10 @@ def serve_calls(channel: ChildChannel, handlers: Sequence[Handler], hooks: Hooks
     def send_progress(task: Task) -> None:
         channel.send("progress", task.message.lease_token, task.raw_progress)
 
+    def send_output(task: Task, data: bytes) -> None:
+        task.emitted.admit(len(data))
+        channel.send("output", task.message.lease_token, data)
+
     context, lasting, interruption = copy_context(), AsyncExitStack(), Interruption()
     ours = [each for each in handlers if each.in_child_process]
     # Under gevent the parent's loop is still marked as running in this thread.
@@ -53,7 +57,7 @@ def serve_calls(channel: ChildChannel, handlers: Sequence[Handler], hooks: Hooks
             _, index, encoded, traced = message
             handler = handlers[index]
             tasks = [
-                Task(task_pb2.Task.FromString(each), handler.decoder, send_progress)
+                Task(task_pb2.Task.FromString(each), handler.decoder, send_progress, send_output)
                 for each in encoded
             ]
             call = interruption.during(handler.perform(tasks, traced), tasks, handler.is_async)

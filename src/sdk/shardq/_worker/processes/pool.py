@@ -13,6 +13,7 @@ from shardq._worker.handler import Prepared
 from shardq._worker.job import Job
 from shardq._worker.processes.fork_server import Child, ForkServer
 from shardq._worker.tracebacks import Portable, from_portable
+from shardq.errors import FailedPrecondition
 from shardq.v1.task_pb2 import Settlement
 
 _STOP_HOOK_SECONDS = 10
@@ -103,6 +104,12 @@ class ProcessPool:
                     for task in job.tasks:
                         if task.message.lease_token == token:
                             task.report_progress(data)
+                case ("output", token, data):
+                    for task in job.tasks:
+                        if task.message.lease_token == token:
+                            # The child does not hear of a refusal, so that fails the task instead.
+                            with suppress(FailedPrecondition):
+                                task.on_emit(task, data)
                 case ("stop worker", abandon):
                     self._stop_worker(abandon)
                 case message:
