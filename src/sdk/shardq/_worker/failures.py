@@ -125,5 +125,4 @@ def _log(failure: Failure, final: bool) -> None:
         task.attempt,
         summary,
         exc_info=shown,
-        extra={"queue": task.queue, "key": task.key},
     )

@@ -40,6 +40,22 @@ def heard():
         signal.disconnect(note)
 
 
+def test_a_task_carries_the_context_of_its_enqueue(db, kit, settings):
+    settings.SHARDQ = {"PROPAGATE": {"request-id": "cases.tasks.request_id"}}
+    results = [app.read_request_id.enqueue()]
+    token = app.request_id.set("r1")
+    with transaction.atomic():
+        results.append(app.read_request_id.enqueue())
+    app.request_id.set("the test's own")
+    kit.run(worker)
+    app.request_id.reset(token)
+    for result in results:
+        result.refresh()
+    assert [result.return_value for result in results] == ["unset", "r1"]
+    settings.SHARDQ = {"PROPAGATE": {"request-id": "cases.tasks.nothing"}}
+    assert "shardq.E001" in [problem.id for problem in checks.run_checks()]
+
+
 def test_a_result_from_enqueue_to_finish(kit, heard):
     result = app.echo.using(priority=42).enqueue(1, ("é",), to={"a": None})
     assert result.status == Status.READY and len(result.id) < 64

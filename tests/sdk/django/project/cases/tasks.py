@@ -1,4 +1,5 @@
 import asyncio
+from contextvars import ContextVar
 
 from django.db import connection
 from shop.models import Order
@@ -8,6 +9,7 @@ from cases.framework import tasks
 from shardq.django import worker
 
 own_worker = shardq.Worker()
+request_id = ContextVar("request_id", default="unset")
 
 
 class Declined(Exception):
@@ -17,6 +19,11 @@ class Declined(Exception):
 @tasks.task
 def echo(*args, **kwargs):
     return [args, kwargs]
+
+
+@tasks.task
+async def read_request_id():
+    return request_id.get()
 
 
 @tasks.task(queue_name="reports")

@@ -1,0 +1,24 @@
+"""The kit in a web application, and through it the code in docs/applications.md."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.sdk.conftest import APPS
+from tests.sdk.testing.test_kit import blocks_of
+
+pytestmark = pytest.mark.postgres
+
+
+@pytest.mark.slow
+def test_an_applications_project_passes_its_tests(tmp_path):
+    shutil.copy(APPS / "application_cases.py", tmp_path)
+    for block in blocks_of("applications.md") + blocks_of("testing.md")[:1]:
+        (tmp_path / re.match(r"# (\w+\.py)\n", block)[1]).write_text(block)
+    files = ["test_store.py", "application_cases.py"]
+    command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'tmp'}", *files]
+    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=110)
+    assert ran.returncode == 0 and "7 passed" in ran.stdout, ran.stdout + ran.stderr
