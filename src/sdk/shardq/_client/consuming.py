@@ -111,9 +111,10 @@ async def settle_in_parts(
     connection: Connection,
     settlements: Sequence[Settlement],
     send: Callable[[api.SettleRequest], Awaitable[Any]],
+    is_refusal: Callable[[object], bool] = is_too_large,
 ) -> AsyncIterator[tuple[Sequence[Settlement], Any]]:
     for batch in in_batches(settlements):
-        async for answered in in_parts(connection, batch, _request_for, send):
+        async for answered in in_parts(connection, batch, _request_for, send, is_refusal):
             yield answered
 
 

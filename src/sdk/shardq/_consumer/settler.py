@@ -13,6 +13,7 @@ from shardq._consumer.log import log
 from shardq._consumer.threads import Work
 from shardq._transport.gathering import BATCHES_IN_FLIGHT, STRAGGLER_SECONDS
 from shardq._transport.runtimes import finish
+from shardq._transport.splitting import is_too_large
 from shardq.v1.task_pb2 import SETTLE_OUTCOME_STALE, Settlement, SettleResult
 from shardq.v1.task_service_pb2 import SettleResponse
 
@@ -118,26 +119,31 @@ class Settler:
     def _ask(self, settlements: Sequence[Settlement]) -> list[SettleResult]:
         """A request that is refused as a whole is halved until the refused settlement is alone."""
         results: list[SettleResult] = []
-        for part, answer in settle_once(self._client, settlements):
+        for _, answer in settle_once(self._client, settlements, _is_refusal):
             if not isinstance(answer, errors.Error):
                 results += answer.results
-            elif not isinstance(answer, _REFUSALS):
-                raise answer
-            elif half := len(part) // 2:
-                results += self._ask(part[:half]) + self._ask(part[half:])
-            else:
+            elif _is_refusal(answer):
                 results.append(rejection(answer))
+            else:
+                raise answer
         return results
 
 
+def _is_refusal(answer: object) -> bool:
+    return isinstance(answer, _REFUSALS)
+
+
 def settle_once(
-    client: Client, settlements: Sequence[Settlement]
+    client: Client,
+    settlements: Sequence[Settlement],
+    is_refusal: Callable[[object], bool] = is_too_large,
 ) -> list[tuple[Sequence[Settlement], SettleResponse | errors.Error]]:
     """A failure in one part does not keep the later ones, for healthy shards, from being sent."""
     connection = client.caller.connection()
     send = partial(connection.attempt, seconds=_ATTEMPT_SECONDS)
 
     async def send_all() -> list[Any]:
-        return [answered async for answered in settle_in_parts(connection, settlements, send)]
+        parts = settle_in_parts(connection, settlements, send, is_refusal)
+        return [answered async for answered in parts]
 
     return finish(send_all())

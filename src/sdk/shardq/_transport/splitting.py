@@ -13,16 +13,21 @@ T = TypeVar("T")
 M = TypeVar("M", bound=Message)
 
 
+def is_too_large(answer: object) -> bool:
+    return isinstance(answer, errors.Error) and answer.reason == Reason.REQUEST_TOO_LARGE
+
+
 async def in_parts(
     connection: Connection,
     items: Sequence[T],
     request_for: Callable[[Sequence[T]], M],
     send: Callable[[M], Awaitable[Any]],
+    is_refusal: Callable[[object], bool] = is_too_large,
 ) -> AsyncIterator[tuple[Sequence[T], Any]]:
     """Yields consecutive parts of `items`, each with its response or its `errors.Error`.
 
-    A part that is refused for its size wrote nothing, and is halved. So only a single item is ever
-    yielded with that refusal. The next part is sent when the caller asks for it.
+    A part whose answer `is_refusal` wrote nothing, and is halved. So only a single item is ever
+    yielded with a refusal. The next part is sent when the caller asks for it.
     """
     unsent = [items] if items else []
     while unsent:
@@ -33,11 +38,7 @@ async def in_parts(
                 answer = await send(request)
             except errors.Error as error:
                 answer = error
-            if not (half and is_too_large(answer)):
+            if not (half and is_refusal(answer)):
                 yield part, answer
                 continue
         unsent += [part[half:], part[:half]]
-
-
-def is_too_large(answer: object) -> bool:
-    return isinstance(answer, errors.Error) and answer.reason == Reason.REQUEST_TOO_LARGE
