@@ -83,7 +83,8 @@ class Caller:
 
     def _forget_former_owners(self, present: Owner) -> None:
         for owner in self._gatherers.copy().keys() - {present}:
-            if owner.process != present.process:
+            process, scheduler = owner
+            if process != present[0]:
                 _inherited.append(self._gatherers.pop(owner, None))
-            elif isinstance(owner.scheduler, type) or owner.scheduler.is_closed():
+            elif isinstance(scheduler, type) or scheduler.is_closed():
                 self._gatherers.pop(owner, None)

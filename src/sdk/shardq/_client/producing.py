@@ -8,7 +8,7 @@ from typing import Any, Literal, Unpack
 
 from shardq._client.base import Base
 from shardq._client.faces import operation
-from shardq._client.request_ids import stamp
+from shardq._client.request_ids import new_request_id, stamp
 from shardq._codec import decode, decoder_for
 from shardq._model import propagation, tracing
 from shardq._model.messages import build, words_of
@@ -66,21 +66,18 @@ class Producing(Base):
         self, queue: str, payload: object = None, **options: Unpack[TaskOptions]
     ) -> Enqueued:
         """Store one task; when this returns it is durable. Concurrent calls share a request."""
-        return await self._enqueue(new_message(queue, payload, options), self.caller.timeout)
-
-    async def _enqueue(self, task: task_pb2.NewTask, seconds: float) -> Enqueued:
-        task.key = task.key or new_key()
-        stamp([task])
-        if self.caller.propagated:
-            propagation.stamp(self.caller.propagated, (task,))
-        with tracing.sending("enqueue", task.queue, (task,)):
+        task, caller = new_message(queue, payload, options), self.caller
+        key = task.key = task.key or new_key()
+        task.request_id = task.request_id or new_request_id()
+        if caller.propagated:
+            propagation.stamp(caller.propagated, (task,))
+        with tracing.sending("enqueue", queue, (task,)):
             try:
-                result = await self.caller.gatherer().enqueue(task, seconds)
+                result = await caller.gatherer().enqueue(task, caller.timeout)
             except (Unavailable, DeadlineExceeded) as error:
-                error.add_note(f"It may be stored; send it again with key={task.key!r}.")
+                error.add_note(f"It may be stored; send it again with key={key!r}.")
                 raise
-        outcome = _OUTCOMES[result.outcome]
-        return Enqueued(task.queue, task.key, task.group, outcome, _STATES[result.state])
+        return Enqueued(queue, key, task.group, _OUTCOMES[result.outcome], _STATES[result.state])
 
     @operation
     async def enqueue_many(

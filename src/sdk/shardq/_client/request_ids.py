@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from copy import copy
 from functools import cache
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -11,9 +12,13 @@ from google.protobuf.message import Message
 M = TypeVar("M", bound=Message)
 
 
+def new_request_id() -> str:
+    return os.urandom(10).hex()
+
+
 def stamp(changes: Iterable[Any]) -> None:
     """Each gets an id of its own, so that a batch can be split or merged between two tries."""
-    prefix = os.urandom(10).hex()
+    prefix = new_request_id()
     for number, change in enumerate(changes):
         if not change.request_id:
             change.request_id = f"{prefix}{number}"
@@ -21,7 +26,7 @@ def stamp(changes: Iterable[Any]) -> None:
 
 def stamped(request: M) -> M:
     """A copy if it lacks an id, since the same message may be meant as a new call next time."""
-    if all(change.request_id for change in _changes_in(request)):
+    if all(map(attrgetter("request_id"), _changes_in(request))):
         return request
     request = copy(request)
     stamp(_changes_in(request))

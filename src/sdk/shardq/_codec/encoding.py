@@ -21,7 +21,8 @@ from shardq.limits import MAX_PAYLOAD_BYTES
 Decoder = Callable[[bytes], Any]
 _RAW = (bytes, bytearray, memoryview)
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
-_PLAIN = SCALARS | {dict, list, bytes}
+_HARMLESS = SCALARS | {bytes}
+_PLAIN = _HARMLESS | {dict, list}
 _BINARY_MARK = to_json(BASE64)
 
 
@@ -78,6 +79,8 @@ class TypedCodec:
 
 def encode(value: object, name: str) -> bytes:
     """For a receiver whose type is unknown."""
+    if type(value) in _HARMLESS:
+        return encode_unchecked(value, name)
     if type(value) not in _PLAIN and isinstance(value, Iterator):
         # Writing it would leave nothing to check.
         value = list(value)

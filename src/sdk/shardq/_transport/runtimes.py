@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import suppress
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 from shardq._transport.async_wire import AsyncWire
 from shardq._transport.blocking_wire import BlockingWire
@@ -34,12 +34,9 @@ class Latch(Protocol):
     def is_set(self) -> bool: ...
 
 
-class Owner(NamedTuple):
-    """Wires work only for the owner that made them."""
-
-    process: int
-    # The event loop. Without one, the class of sockets, which changes when gevent patches it.
-    scheduler: Any
+# Wires work only for the owner that made them: a process's id, and its event loop. Without a loop
+# that is the class of sockets, which changes when gevent patches it.
+Owner: TypeAlias = tuple[int, Any]
 
 
 class Runtime(Protocol):
@@ -65,7 +62,7 @@ class Blocking:
     callers_start_together: ClassVar[bool] = False
 
     def owner(self) -> Owner:
-        return Owner(os.getpid(), socket.socket)
+        return os.getpid(), socket.socket
 
     def call_when_dropped(self, close: Callable[[], None]) -> object:
         # Nothing else holds these wires, and they close when they are collected.
@@ -92,7 +89,7 @@ class Asyncio:
         self._running: set[asyncio.Task[None]] = set()
 
     def owner(self) -> Owner:
-        return Owner(os.getpid(), asyncio.get_running_loop())
+        return os.getpid(), asyncio.get_running_loop()
 
     def call_when_dropped(self, close: Callable[[], None]) -> object:
         # A loop closes an unfinished generator in both cases, and unlike with a task says nothing.
