@@ -72,6 +72,10 @@ class Job:
         if interrupt:
             interrupt()
 
+    def forget_call(self) -> None:
+        """Kept until the settlement, a call's objects would age into costly garbage collections."""
+        self.call = self._interrupt = None
+
     def releases(self) -> list[Settlement]:
         return [
             Settlement(lease_token=task.message.lease_token, release=Release())

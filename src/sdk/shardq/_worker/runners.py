@@ -166,15 +166,15 @@ class LoopRunner:
         if self._unbegun or not slots.waiting:
             return
         free = slots.call_limit() + slots.overrunning - len(self._tasks)
-        if spawned := [self._spawn() for _ in range(min(free, slots.waiting, _TASKS_AT_ONCE))]:
+        count = min(free, slots.waiting, _TASKS_AT_ONCE)
+        if spawned := self._outside_handlers.run(self._spawn, count):
             self._tasks.update(spawned)
             self._unbegun.update(spawned)
             spawned[-1].add_done_callback(self._replace_cancelled)
 
-    def _spawn(self) -> asyncio.Task[None]:
-        return self._outside_handlers.run(
-            self._loop.create_task, self._work(), name=self._name, context=self._contexts.new()
-        )
+    def _spawn(self, count: int) -> list[asyncio.Task[None]]:
+        create, new_context = self._loop.create_task, self._contexts.new
+        return [create(self._work(), name=self._name, context=new_context()) for _ in range(count)]
 
     def _replace_cancelled(self, _: object) -> None:
         """A handler that cancels every task on the loop also ends those that have not begun."""
@@ -193,9 +193,11 @@ class LoopRunner:
         self._unbegun.discard(task)
         job = slots.begin_next()
         if job:
-            self._fill()
+            if not self._unbegun:
+                self._fill()
             job.set_interrupt(partial(self._cancel, task))
             job.call = call = slots.handler.perform(job.tasks, job.traced)
             slots.end(job, await call)
         self._tasks.discard(task)
-        self._fill()
+        if not self._unbegun:
+            self._fill()

@@ -17,6 +17,7 @@ from shardq._model.task import Task
 from shardq._worker.failures import Failures
 from shardq._worker.handler import Handler, settlements_for
 from shardq._worker.job import Job
+from shardq._worker.pacing import Pacing
 from shardq._worker.tracebacks import raised_in
 from shardq._worker.waiting import ByTenant, InOrder
 from shardq._worker.weights import Weights
@@ -61,6 +62,7 @@ class HandlerSlots:
         self._occupying_bytes = Weights()
         self._unreported_bytes = Weights()
         self._waiting = ByTenant() if handler.prefetch and self.size == 1 else InOrder()
+        self._pacing = Pacing()
         self._running: dict[Job, float] = {}
         # Calls that timed out but have not returned.
         self._overrunning: set[Job] = set()
@@ -89,7 +91,8 @@ class HandlerSlots:
             return 0
         calls = self.call_limit()
         ahead = self.handler.prefetch if self._occupying_bytes.total < WAITING_BYTES else 0
-        room = (calls - len(self._occupying)) * self.size + ahead
+        free = self._pacing.room(calls - len(self._occupying), len(self._running))
+        room = free * self.size + ahead
         return min(room, MAX_BATCH) if calls > 0 else 0
 
     def held_tasks(self) -> Iterator[tuple[Task, float]]:
@@ -112,6 +115,8 @@ class HandlerSlots:
             self._occupying_bytes.remove(jobs)
 
     def make_ready(self, jobs: list[Job]) -> None:
+        if self.size == 1 and not self.handler.prefetch:
+            self._pacing.note_delivery(jobs)
         self._waiting.add(jobs)
 
     def begin_next(self) -> Job | None:
@@ -119,6 +124,8 @@ class HandlerSlots:
             now = time.monotonic()
             if job.is_wanted and job.is_leased_at(now) and self._may_begin(len(job.tasks)):
                 self._running[job] = job.clock_started_at = now
+                if self._pacing.burst and not self._waiting:
+                    self._ask_again()
                 return job
             self._waiting.give_back(job)
             self.release([job])
@@ -133,8 +140,13 @@ class HandlerSlots:
                 self._ask_for_more()
             return
         job.seconds = time.monotonic() - began
+        job.forget_call()
         self._waiting.give_back(job)
         self._settle(job, outcomes)
+        if job in (unended := self._pacing.unended):
+            unended.remove(job)
+            if not unended:
+                self._ask_again()
 
     def release(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
@@ -188,6 +200,10 @@ class HandlerSlots:
             return None
         return f"{hung} calls of {self.handler.name} timed out and never returned"
 
+    def _ask_again(self) -> None:
+        with self.lock:
+            self._ask_for_more()
+
     def _abandon(self, job: Job) -> bool:
         with self.lock:
             if self._running.pop(job, None) is None:
@@ -211,6 +227,7 @@ class HandlerSlots:
         with self.lock:
             self._occupying.difference_update(jobs)
             self._occupying_bytes.remove(jobs)
+            self._pacing.burst.difference_update(jobs)
             if answered:
                 self.held.difference_update(jobs)
                 self._unreported_bytes.remove(jobs)
