@@ -26,7 +26,9 @@ class Line(NamedTuple):
         return self.raw
 
 
-def read_lines(source: io.BufferedIOBase, *, arrays: bool) -> Iterator[tuple[list[Line], int]]:
+def read_lines(
+    source: io.BufferedIOBase, *, arrays: bool = False
+) -> Iterator[tuple[list[Line], int]]:
     """The lines that are not blank, as they arrive, with the count of bytes read for them.
 
     A slow pipe gives one line at a time and a file gives thousands. With `arrays`, the lines may
