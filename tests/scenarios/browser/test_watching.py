@@ -18,7 +18,7 @@ def test_rates_and_charts_follow_the_traffic(api, queue, page):
     pending = page.locator("[data-measure=pending] b")
     api.complete_all(api.pull_exactly(queue, api.stats(queue).pending - 1))
     expect(pending).to_have_text("1")
-    expect(page.locator(".chart path.line")).to_have_count(7)
+    expect(page.locator(".chart path.line")).to_have_count(8)
 
 
 def test_a_refresh_keeps_focus_on_the_same_task_and_keeps_typing(api, queue, page):

@@ -38,6 +38,7 @@ class QueueState:
         # Rows by lane, leased ones included.
         self.counts: defaultdict[int, int] = defaultdict(int)
         self.leased = 0
+        self._most_pending = 0
         # For each finished lane, a position that no row comes before.
         self.swept_to: dict[int, int] = {}
         # Only a queue that has consumers keeps windows.
@@ -136,6 +137,14 @@ class QueueState:
 
     def pending(self) -> int:
         return sum([count for lane, count in self.counts.items() if lane <= WAITING]) - self.leased
+
+    def note_depth(self) -> None:
+        self._most_pending = max(self._most_pending, self.pending())
+
+    def take_surge(self) -> int:
+        """How many more tasks have been pending, since the last call, than are now."""
+        most, self._most_pending = self._most_pending, self.pending()
+        return max(most - self._most_pending, 0)
 
     def live_lanes(self) -> list[int]:
         """The lanes that have pending or leased tasks."""

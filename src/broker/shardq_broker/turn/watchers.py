@@ -99,6 +99,8 @@ class Watchers:
             if self._changes_at.get(name) == instant:
                 del self._changes_at[name]
                 work.hints_dirty.add(shard.queues[name])
+        for queue in work.counts_dirty:
+            queue.note_depth()
         for queue in work.hints_dirty | work.counts_dirty:
             if queue.wanted:
                 self._send_hint(queue)

@@ -18,14 +18,17 @@ EVENTS = "enqueued", "delivered", "completed", "failed", "died"
 DEPTHS = "pending", "due", "leased", "dead"
 # Read at its end too. For several shards or queues, the highest counts and not the sum.
 PEAKS = "wait_milliseconds", "due_is_lower_bound"
-FIGURES = EVENTS + DEPTHS + PEAKS
+# How many more tasks were pending at some time in it than at its end. An entry has it apart from
+# the other figures, whose number is part of format 2.
+SURGE = "surge"
+FIGURES = (*EVENTS, *DEPTHS, *PEAKS, SURGE)
 
 # A number for each of FIGURES.
 Figures = tuple[int, ...]
 NOTHING: Figures = (0,) * len(FIGURES)
 
 _COMBINERS = [max if name in PEAKS else sum for name in FIGURES]
-_ENTRY_LENGTH = 1 + len(FIGURES)
+_ENTRY_LENGTH = 1 + FIGURES.index(SURGE)
 
 
 def combine(parts: Iterable[Sequence[int]]) -> Figures:
@@ -35,18 +38,23 @@ def combine(parts: Iterable[Sequence[int]]) -> Figures:
 
 def entry(minute: int, figures: Figures) -> bytes:
     """Entries are appended to a row by joining their bytes."""
-    return HistoryEntries(numbers=[minute % 60, *figures]).SerializeToString()
+    *numbers, surge = figures
+    surges = [minute % 60, surge] if surge else []
+    return HistoryEntries(numbers=[minute % 60, *numbers], surges=surges).SerializeToString()
 
 
 def minutes_of(row: bytes) -> list[Sequence[int]]:
     """The figures of each of the hour's 60 minutes."""
-    numbers = HistoryEntries.FromString(row).numbers[:]
+    entries = HistoryEntries.FromString(row)
+    numbers = entries.numbers[:]
+    surges = dict(zip(entries.surges[::2], entries.surges[1::2], strict=True))
     minutes: list[Sequence[int]] = []
     unchanged: Sequence[int] = NOTHING
     for start in range(0, len(numbers), _ENTRY_LENGTH):
         if skipped := numbers[start] - len(minutes):
             minutes += [_without_events(unchanged)] * skipped
-        minutes.append(unchanged := numbers[start + 1 : start + _ENTRY_LENGTH])
+        unchanged = [*numbers[start + 1 : start + _ENTRY_LENGTH], surges.get(numbers[start], 0)]
+        minutes.append(unchanged)
     return minutes + [_without_events(unchanged)] * (60 - len(minutes))
 
 

@@ -81,9 +81,10 @@ async def _sum_queues(rows: HistoryRows, minutes: set[int]) -> dict[int, Figures
 def _show(minute: int, figures: Figures | None) -> QueueMinute:
     shown = QueueMinute(start_time=timestamp(minute * MINUTE), known=figures is not None)
     if figures is not None:
-        *counts, wait_milliseconds, is_lower_bound = figures
+        *counts, wait_milliseconds, is_lower_bound, surge = figures
         for name, count in zip(EVENTS + DEPTHS, counts, strict=True):
             setattr(shown, name, count)
+        shown.peak_pending = shown.pending + surge
         shown.oldest_due_age.CopyFrom(duration(wait_milliseconds * 1000))
         shown.due_is_lower_bound = bool(is_lower_bound)
     return shown

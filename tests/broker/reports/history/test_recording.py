@@ -86,6 +86,18 @@ def test_events_are_summed_over_shards_and_queues_and_the_wait_is_the_longest(re
     assert [age.seconds for age in recorded.read("oldest_due_age", 2)] == [90, 120]
 
 
+def test_a_backlog_that_came_and_went_within_a_minute_is_its_peak(recorded):
+    shard = recorded.shard
+    shard.enqueue("stays", delay=seconds(9999))
+    for key in shard.fill(30):
+        shard.cancel(key)
+    # Shard b's sample is that of a broker below level 3, which has no surges.
+    recorded.of_b = figures(pending=2)
+    recorded.pass_minutes(3)
+    assert recorded.read("peak_pending", 3) == [33, 3, 3]
+    assert recorded.read("pending", 3) == [3, 3, 3]
+
+
 def test_minutes_without_every_shard_are_unknown_and_a_restart_loses_no_others(recorded):
     shard = recorded.shard
     shard.enqueue("k", delay=seconds(9999))

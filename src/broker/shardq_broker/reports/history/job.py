@@ -63,6 +63,7 @@ class Historian:
         self._awaited, self._sum = set(), {}
         queues = [queue for name, queue in shard.queues.items() if not name.startswith(INTERNAL)]
         events = self._counter.end_minute(now, queues)
+        surges = {queue.name: queue.take_surge() for queue in queues}
         # A slot whose owner is not known gives the name "", which never answers.
         before, self._owners_at_start = self._owners_at_start, set(topology.owners)
         if events is None:
@@ -77,12 +78,12 @@ class Historian:
                     read_at = self._leader.clock.now()
                     due = await read_stats(shard, connection, waiting, read_at, among)
             for queue in queues[part]:
-                dead = queue.counts.get(DEAD, 0)
+                dead, surge = queue.counts.get(DEAD, 0), surges[queue.name]
                 if stats := due.get(queue.name):
                     peaks = stats.oldest_due_age.ToMilliseconds(), int(stats.due_is_lower_bound)
-                    gauges[queue.name] = stats.pending, stats.due, stats.leased, dead, *peaks
-                elif queue.leased or dead:
-                    gauges[queue.name] = 0, 0, queue.leased, dead, 0, 0
+                    gauges[queue.name] = stats.pending, stats.due, stats.leased, dead, *peaks, surge
+                elif queue.leased or dead or surge:
+                    gauges[queue.name] = 0, 0, queue.leased, dead, 0, 0, surge
         sample = shard.states.of(MinuteSample)
         sample.CopyFrom(rules.sample_of(events, gauges))
         sample.minute = self._counter.minute - 1

@@ -4,7 +4,16 @@ from collections.abc import Iterable
 from operator import attrgetter, sub
 
 from shardq_broker.core.queues import QueueState
-from shardq_cluster.format.history import EVENTS, FIGURES, MINUTE, NOTHING, Figures, combine, entry
+from shardq_cluster.format.history import (
+    EVENTS,
+    FIGURES,
+    MINUTE,
+    NOTHING,
+    SURGE,
+    Figures,
+    combine,
+    entry,
+)
 from shardq_cluster.format.times import SECOND
 from shardq_cluster.v1.link_pb2 import MinuteSample
 
@@ -46,17 +55,21 @@ class EventCounter:
 def sample_of(events: dict[str, Figures], gauges: dict[str, Figures]) -> MinuteSample:
     names = [*events.keys() | gauges.keys()]
     numbers: list[int] = []
+    surges = []
     for name in names:
         numbers += events.get(name, _NO_EVENTS) + gauges.get(name, _NO_GAUGES)
-    return MinuteSample(queues=names, numbers=numbers)
+        surges.append(numbers.pop())
+    return MinuteSample(queues=names, numbers=numbers, surges=surges)
 
 
 def add_sample(cluster: dict[str, Figures], sample: MinuteSample, part: slice) -> None:
     """Add this part of a shard's queues to the cluster's figures."""
-    size = len(FIGURES)
+    size = FIGURES.index(SURGE)
+    # A broker below level 3 sends none.
+    surges = sample.surges[part]
     numbers = sample.numbers[part.start * size : part.stop * size]
     for index, name in enumerate(sample.queues[part]):
-        figures = tuple(numbers[index * size : (index + 1) * size])
+        figures = (*numbers[index * size : (index + 1) * size], surges[index] if surges else 0)
         cluster[name] = combine([cluster[name], figures]) if name in cluster else figures
 
 

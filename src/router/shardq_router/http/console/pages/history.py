@@ -33,9 +33,7 @@ def _figures(minute: QueueMinute) -> dict[str, float] | None:
     """Named as the charts' measures are."""
     if not minute.known:
         return None
-    rates = {
-        name: round(getattr(minute, name) / 60, 3) for name in ("enqueued", "completed", "failed")
-    }
-    depths = {name: getattr(minute, name) for name in ("pending", "due", "leased")}
+    names = "enqueued", "completed", "failed", "pending", "due", "leased"
+    counts = {name: getattr(minute, name) for name in names} | {"peak": minute.peak_pending}
     age = minute.oldest_due_age.ToMilliseconds() / 1000
-    return rates | depths | {"age": age, "dueIsLowerBound": minute.due_is_lower_bound}
+    return counts | {"age": age, "dueIsLowerBound": minute.due_is_lower_bound}

@@ -1,7 +1,7 @@
 // Draws the charts, and the rates and sparklines in the list of queues.
 
-import { MINUTE_MS, historyProblem, joinedSeries, loadHistory, unknownStretches } from "./history.js";
-import { GAP_MS, KEPT_MS, addSample, liveSeries } from "./samples.js";
+import { MINUTE_MS, historyProblem, joinedSeries, knownFrom, loadHistory, unknownStretches } from "./history.js";
+import { EVENTS, GAP_MS, KEPT_MS, addSample, liveSeries } from "./samples.js";
 
 const SPANS_MS = { live: KEPT_MS, hour: 60 * MINUTE_MS, day: 24 * 60 * MINUTE_MS };
 const SHORTEST_SPAN_MS = MINUTE_MS;
@@ -16,11 +16,12 @@ let range = Object.hasOwn(SPANS_MS, sessionStorage.getItem(STORE)) ? sessionStor
 let pointed = null;
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const fraction = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
 const UNITS = [[86400, "d"], [3600, "h"], [60, "m"], [1, "s"]];
 
 function label(value, measure) {
   if (value === null) return "–";
-  if (measure !== "age") return compact.format(value >= 10 ? Math.round(value) : value);
+  if (measure !== "age") return (value < 1 ? fraction : compact).format(value >= 10 ? Math.round(value) : value);
   const [size, unit] = UNITS.find(([size]) => value >= size) ?? UNITS.at(-1);
   return compact.format(value / size) + unit;
 }
@@ -63,11 +64,23 @@ function liveWindow(queue) {
   return { end, span: Math.max(SHORTEST_SPAN_MS, end - points[0].at) };
 }
 
+// The chosen range, or as much of it as anything is known of.
+function pastWindow(live) {
+  const known = Math.ceil((live.end - knownFrom()) / MINUTE_MS) * MINUTE_MS;
+  return { end: live.end, span: Math.min(SPANS_MS[range], Math.max(live.span, known)) };
+}
+
 const timeScale = ({ end, span }, left, right) => (at) => Math.max(left, right - ((end - at) / span) * (right - left));
 
-// The point that a key shows: the latest, or the one under the pointer.
+// What a key shows while the pointer is elsewhere: all the events, the highest peak, or the latest level.
+function summary(points, measure) {
+  const known = points.filter(({ value }) => value !== null);
+  if (measure === "peak") return known.reduce((a, b) => (b.value > a.value ? b : a), known[0]);
+  if (!EVENTS.includes(measure) || !known.length) return points.at(-1);
+  return { value: known.reduce((sum, { count }) => sum + (count ?? 0), 0), partial: known.some(({ partial }) => partial) };
+}
+
 function pointAt(points, at) {
-  if (at === null) return points.at(-1);
   const distance = (point) => Math.abs(point.at - at);
   const nearest = points.reduce((a, b) => (distance(b) < distance(a) ? b : a), points[0]);
   return nearest && distance(nearest) <= MINUTE_MS ? nearest : null;
@@ -105,8 +118,13 @@ function drawChart(figure, queues, shown, unknown) {
   }
   keys.forEach((key, index) => {
     plot(svg, lines[index], key.dataset.colour, x, y);
-    key.querySelector("b").textContent = pointLabel(pointAt(lines[index], pointedAt) ?? {}, key.dataset.measure);
+    const point = pointedAt === null ? summary(lines[index], key.dataset.measure) : pointAt(lines[index], pointedAt);
+    key.querySelector("b").textContent = pointLabel(point ?? {}, key.dataset.measure);
   });
+  if (EVENTS.includes(measure)) {
+    figure.querySelector(".unit").textContent = `/${range === "live" ? "s" : "min"}`;
+    figure.querySelector(".end").textContent = pointedAt === null ? "totals:" : "";
+  }
 }
 
 function drawRow(row, queue) {
@@ -133,15 +151,17 @@ function drawCharts() {
   const queues = shownQueues();
   if (!charts || !queues.length) return;
   const live = liveWindow(queues[0]);
-  const shown = range === "live" ? live : { end: live.end, span: SPANS_MS[range] };
-  const unknown = unknownStretches(queues, range !== "live").filter(([, to]) => to > shown.end - shown.span);
+  const shown = range === "live" ? live : pastWindow(live);
+  // What lies before the first figures is left blank.
+  const first = Math.max(shown.end - shown.span, Math.min(knownFrom(), liveSeries(queues, "pending")[0].at));
+  const unknown = unknownStretches(queues, range !== "live").filter(([, to]) => to > first + 1000);
   for (const figure of charts.querySelectorAll(".chart")) drawChart(figure, queues, shown, unknown);
   for (const tab of charts.querySelectorAll("[data-range]")) {
     if (tab.dataset.range === range) tab.setAttribute("aria-current", "true");
     else tab.removeAttribute("aria-current");
   }
   const problem = range !== "live" && historyProblem();
-  const grey = unknown.length ? "Grey is unknown: recording had not begun, or a shard was down." : "";
+  const grey = unknown.length ? "Grey is unknown: a shard was down or restarted, or this page was not watching." : "";
   document.getElementById("charts-note").textContent = problem ? `History cannot be read: ${problem}.` : grey;
 }
 

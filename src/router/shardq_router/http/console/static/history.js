@@ -1,6 +1,6 @@
 // The cluster's history of the queues on the page, by the minute, joined with the live samples.
 
-import { GAP_MS, liveSeries } from "./samples.js";
+import { EVENTS, GAP_MS, liveSeries } from "./samples.js";
 
 export const MINUTE_MS = 60_000;
 const ASK_EVERY_MS = 20_000;
@@ -42,7 +42,17 @@ export async function loadHistory(queues, spanMs) {
 const pastMinutes = () => [...held.minutes].map(([end, figures]) => ({ at: end + held.offset, figures }));
 const minuteOf = (at) => Math.ceil((at - held.offset) / MINUTE_MS) * MINUTE_MS;
 
-// Live samples fill in the minutes that history lacks, the present one among them.
+// When the first minute that is known began. Infinity if none is.
+export const knownFrom = () => Math.min(...pastMinutes().filter(({ figures }) => figures).map(({ at }) => at - MINUTE_MS));
+
+// Each point has the count of its whole minute, as far as that was watched.
+function byTheMinute(points) {
+  const minutes = Map.groupBy(points, ({ at }) => minuteOf(at));
+  const countIn = (minute) => minutes.get(minute).reduce((sum, { count = 0 }) => sum + count, 0);
+  return points.map((point) => (point.value === null ? point : { ...point, value: countIn(minuteOf(point.at)) }));
+}
+
+// Live samples fill in the minutes that history lacks, the present one among them. Events are by the minute.
 export function joinedSeries(queues, measure) {
   const live = liveSeries(queues, measure);
   const watched = new Set(live.map(({ at }) => minuteOf(at)));
@@ -50,12 +60,13 @@ export function joinedSeries(queues, measure) {
     .filter(({ at, figures }) => figures || !watched.has(at - held.offset))
     .flatMap(({ at, figures }) => {
       const point = { at, value: figures?.[measure] ?? null, partial: measure === "due" && figures?.dueIsLowerBound };
+      const counted = { ...point, count: point.value };
       // After an unknown minute the line starts where the grey ends.
-      const resumes = figures && held.minutes.get(at - held.offset - MINUTE_MS) === null;
-      return resumes ? [{ ...point, at: at - MINUTE_MS + 1 }, point] : [point];
+      const resumes = figures && !held.minutes.get(at - held.offset - MINUTE_MS);
+      return resumes ? [{ ...point, at: at - MINUTE_MS + 1 }, counted] : [counted];
     });
   const filling = live.filter(({ at, value }, index) => !held.minutes.get(minuteOf(at)) && (index || value !== null));
-  return [...past, ...filling].sort((a, b) => a.at - b.at);
+  return [...past, ...(EVENTS.includes(measure) ? byTheMinute(filling) : filling)].sort((a, b) => a.at - b.at);
 }
 
 // The stretches [from, to] for which some shard's figures are lacking, oldest first.
