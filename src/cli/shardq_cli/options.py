@@ -204,6 +204,10 @@ task_filter = together(
     click.option("--key-prefix", type=TEXT, help="Keys that start with this."),
     click.option("--group", type=TEXT, help="Tasks of this group."),
     click.option("--tenant", type=TEXT, help="Tasks of this tenant."),
+    click.option("--worker", type=TEXT, help="Tasks that the worker of this name holds."),
+    click.option(
+        "--steps/--no-steps", "is_step", default=None, help="Only workflows' steps, or none."
+    ),
     headers,
     click.option("--error", "error_text", type=TEXT, help="The last error contains this."),
     click.option(

@@ -18,6 +18,7 @@ EVERYDAY = {
     "tenants": "/tenants?queue=hooks",
     "tenant": "/tenant?queue=hooks&tenant=acme",
     "task": "/task?queue=billing.charges&key=invoice-7001",
+    "worker": "/worker",
     "running": "/task?queue=exports&key=export-77",
     "workflow": "/task?queue=order&key=order-81",
     "steps": "/steps?queue=order&key=order-81&prefix=4.&state=dead",

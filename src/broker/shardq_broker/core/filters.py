@@ -10,7 +10,11 @@ from shardq_cluster.values.error_text import ANY, error_kind, main_line
 
 
 def matches(shard: Shard, row: Row, wanted: TaskFilter) -> bool:
-    """A filter on headers or errors needs the row's details."""
+    """A filter on headers, errors or steps needs the row's details."""
+    if wanted.HasField("worker"):
+        lease = shard.leases.by_identity.get(row.identity)
+        if not lease or lease.worker != wanted.worker:
+            return False
     return wanted.state in (0, state_of(shard, row)) and matches_but_for_state(row, wanted)
 
 
@@ -25,6 +29,8 @@ def matches_but_for_state(row: Row, wanted: TaskFilter) -> bool:
         or (wanted.HasField("start_time") and instant < micros(wanted.start_time))
         or (wanted.HasField("end_time") and instant >= micros(wanted.end_time))
     ):
+        return False
+    if wanted.HasField("is_step") and wanted.is_step != row.read_details().shown.HasField("parent"):
         return False
     by_line, by_kind = wanted.HasField("error_line"), wanted.HasField("error_kind")
     if not (wanted.headers or wanted.error_text or by_line or by_kind):

@@ -117,8 +117,12 @@ async def _candidates(
     position: int,
     limit: int,
 ) -> list[Row]:
-    if wanted.state in _LEASED_STATES and lane[1] < PARKED:
-        rows = (lease.row for lease in shard.leases.by_identity.values())
+    by_worker = wanted.HasField("worker")
+    if by_worker or (wanted.state in _LEASED_STATES and lane[1] < PARKED):
+        if lane[1] >= PARKED or not (lane[0] in shard.queues and shard.queues[lane[0]].leased):
+            return []
+        leases = shard.leases.by_identity.values()
+        rows = (lease.row for lease in leases if not by_worker or lease.worker == wanted.worker)
         ahead = (
             row for row in rows if (row.queue, row.lane) == lane and row.position() >= position
         )

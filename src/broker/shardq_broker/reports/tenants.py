@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from shardq.v1.admin_service_pb2 import Tenant
+from shardq.v1.admin_service_pb2 import Tenant, TenantLimits
 from shardq_broker.core.queues import QueueState
 from shardq_broker.core.rows import DEAD, ID_BITS, NEVER, PARKED, WAITING
 from shardq_broker.core.shard import Shard
@@ -39,7 +39,10 @@ async def count_tenants(leader: Leader, readers: Readers, call: LinkCall) -> Rep
         return Reply(tenants=TenantCounts())
     async with readers.connection() as connection:
         if asked.tenants:
-            described = await _describe(shard, connection, queue, asked.tenants, now)
+            names = [name for name in asked.tenants if name]
+            described = await _describe(shard, connection, queue, names, now) if names else []
+            if "" in asked.tenants:
+                described.append(await _describe_without_tenant(shard, connection, queue, now))
             return Reply(tenants=TenantCounts(tenants=described))
         due = await _due_of_each(shard, connection, queue, now)
     return Reply(tenants=TenantCounts(names=due.keys(), due=due.values()))
@@ -118,6 +121,29 @@ async def _describe(
             elif name in queue.tenants.blocked:
                 tenant.blocked_by.extend(account.limits.blocked_by(now, tenant.leased, tenant.due))
     return list(described.values())
+
+
+async def _describe_without_tenant(
+    shard: Shard, connection: Connection, queue: QueueState, now: int
+) -> Tenant:
+    """No limit of a tenant binds them."""
+    them = Tenant(limits=TenantLimits(weight=1), leased=queue.tenants.held(b"", is_demoted=False))
+    oldest = now
+    for lane, count in list(queue.counts.items()):
+        if not count or not (0 <= lane <= PARKED or lane == DEAD):
+            continue
+        read, rows, ready, first = await store.count_without_tenant(
+            connection, shard.slots.owned, queue.name, lane, now, _MOST_COUNTED
+        )
+        them.counts_are_lower_bounds |= read == _MOST_COUNTED
+        state = {PARKED: "parked", DEAD: "dead"}.get(lane, "pending")
+        setattr(them, state, getattr(them, state) + rows)
+        if ready and lane <= WAITING:
+            them.due, oldest = them.due + ready, min(oldest, first)
+    them.due, them.pending = max(them.due - them.leased, 0), max(them.pending - them.leased, 0)
+    if them.due:
+        them.oldest_due_age.CopyFrom(duration(now - oldest))
+    return them
 
 
 def _settings_of(queue: QueueState, name: str) -> Tenant:

@@ -65,3 +65,26 @@ async def count_rows(
         *between,
         limit,
     )
+
+
+async def count_without_tenant(
+    connection: Connection, slots: bytearray, queue: str, lane: int, now: int, limit: int
+) -> tuple[int, int, int, int]:
+    """How many rows of the lane's front were read. Of those that have no tenant: their number, how
+    many are ready, and the first one's time."""
+    [counts] = await fetch(
+        connection,
+        f"""SELECT count(*), count(ready_at), count(*) FILTER (WHERE ready_at <= $4::bigint),
+            coalesce(min(ready_at), 0)
+        FROM (
+            SELECT CASE WHEN tenant = '' THEN ready_at END AS ready_at FROM tasks
+            WHERE queue = $2 AND lane = $3::smallint AND {IN_SLOTS}
+            ORDER BY tasks.ready_at, id LIMIT $5::bigint
+        ) AS front""",
+        slots,
+        queue,
+        lane,
+        now,
+        limit,
+    )
+    return counts

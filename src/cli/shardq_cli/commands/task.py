@@ -165,6 +165,8 @@ def _row(task: Task) -> dict[str, str]:
         "due": "" if task.HasField("finish_time") else word(task, "due_time"),
         "finished": word(task, "finish_time"),
         "waits for": "" if task.HasField("finish_time") else shortened(task.flow.waiting_for),
+        "worker": shortened(task.worker),
+        "progress": shortened(word(task, "progress")),
         "error": shortened(reason(task)),
         "payload": shortened(word(task, "payload")),
         "result": shortened(word(task, "result")),

@@ -24,13 +24,14 @@ tenant_name = options.together(click.argument("queue"), click.argument("name", t
 @options.limit
 def tenants(cli: Cli, queue: str, tenant: str | None, limit: int | None) -> None:
     """List a queue's tenants, those with the most due tasks first."""
-    cli.show_listing(
-        admin.ListTenantsRequest(queue=queue, tenant=tenant or ""), "tenants", _row, limit
-    )
+    # A script takes each name for a tenant's.
+    request = admin.ListTenantsRequest(queue=queue, tenant=tenant or "")
+    request.include_without_tenant = not cli.json
+    cli.show_listing(request, "tenants", _row, limit)
 
 
 def _row(found: admin.Tenant) -> dict[str, str]:
-    row = {"tenant": found.name}
+    row = {"tenant": found.name or "(none)"}
     row |= {name: word(found, name) for name in ("pending", "due", "leased", "parked", "dead")}
     for name in ("pending", "due"):
         row[name] += "+" * found.counts_are_lower_bounds

@@ -5,13 +5,12 @@ from heapq import nlargest
 
 from shardq.limits import MAX_ERROR_BYTES
 from shardq.v1.admin_service_pb2 import (
-    ErrorGroup,
     ListTasksResponse,
     SummarizeErrorsRequest,
     SummarizeErrorsResponse,
     TaskFilter,
 )
-from shardq.v1.task_pb2 import DEAD_REASON_PERMANENT_FAILURE, TaskState
+from shardq.v1.task_pb2 import Task, TaskState
 from shardq_cluster.link.pages import in_order
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import (
@@ -19,6 +18,7 @@ from shardq_cluster.v1.link_pb2 import (
     Request,
 )
 from shardq_cluster.values.error_text import error_kind, main_line
+from shardq_router.reports.error_groups import group_errors
 from shardq_router.reports.paging import ask_for_pages, first_page, read_page_token
 from shardq_router.requests import validate
 
@@ -35,6 +35,7 @@ def check_filter(wanted: TaskFilter) -> None:
     validate.check_key(wanted.key, "filter.key")
     validate.check_key(wanted.group, "filter.group")
     validate.check_tenant(wanted.tenant, "filter.tenant")
+    validate.check_tenant(wanted.worker, "filter.worker")
     validate.check_headers(wanted.headers)
     for name in ("error_text", "error_line", "error_kind"):
         validate.check_size(len(getattr(wanted, name).encode()), f"filter.{name}", MAX_ERROR_BYTES)
@@ -53,7 +54,7 @@ async def summarize_errors(
     shards: ShardClient, request: SummarizeErrorsRequest
 ) -> SummarizeErrorsResponse:
     summary = SummarizeErrorsResponse()
-    groups: dict[str, ErrorGroup] = {}
+    sample: list[Task] = []
     missing: set[str] = set()
     name_of = error_kind if request.by_kind else main_line
     asked = ListTasks(filter=request.filter, limit=1000)
@@ -61,12 +62,9 @@ async def summarize_errors(
     while True:
         page = await list_tasks(shards, asked)
         for task in page.tasks:
-            name = name_of(task.last_error)
-            if name not in groups:
-                task.ClearField("history")
-                groups[name] = ErrorGroup(error=name, example=task)
-            groups[name].count += 1
-            groups[name].permanent += task.dead_reason == DEAD_REASON_PERMANENT_FAILURE
+            task.ClearField("history")
+            # A copy, since a task would keep its whole page in memory.
+            sample.append(Task.FromString(task.SerializeToString()))
         summary.sampled += len(page.tasks)
         missing.update(page.unreachable_shards)
         asked.after = read_page_token(page.next_page_token)
@@ -74,7 +72,10 @@ async def summarize_errors(
             break
     summary.partial = bool(asked.after or missing)
     summary.unreachable_shards.extend(sorted(missing))
-    summary.groups.extend(nlargest(_SUMMARY_GROUPS, groups.values(), key=lambda each: each.count))
+    groups = group_errors(sample, name_of, fold_steps=request.fold_steps)
+    grouped = sum(group.count for group in groups)
+    summary.folded_steps = summary.sampled - grouped
+    summary.groups.extend(nlargest(_SUMMARY_GROUPS, groups, key=lambda each: each.count))
     summary.omitted_groups = len(groups) - len(summary.groups)
-    summary.omitted_tasks = summary.sampled - sum(group.count for group in summary.groups)
+    summary.omitted_tasks = grouped - sum(group.count for group in summary.groups)
     return summary

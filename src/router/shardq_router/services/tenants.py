@@ -47,13 +47,17 @@ class TenantCalls:
             places = await self._places_after(request.queue, after, size + 1, response)
             response.next_page_token = page_token(places[size - 1]) if len(places) > size else ""
             names = [place[_DUE_BYTES:].decode() for place in places[:size]]
+            if request.include_without_tenant and not after:
+                names.insert(0, "")
         merged: dict[str, api.Tenant] = {}
         if names:
             for counts in await self._count(request.queue, names, response):
                 for part in counts.tenants:
                     if (tenant := merged.setdefault(part.name, part)) is not part:
                         _add(tenant, part)
-        if names and not merged:
+        if "" in merged and not any(getattr(merged[""], count) for count in _COUNTS):
+            names.remove("")
+        if any(names) and not merged:
             raise NotFound(f"there is no queue {request.queue}")
         response.tenants.extend([merged[name] for name in names if name in merged])
         for tenant in response.tenants:

@@ -21,6 +21,7 @@ from shardq.v1 import admin_service_pb2 as api
 
 # For these an empty text selects the tasks that have none.
 _EMPTY_MEANS_NONE = ("group", "error_line", "error_kind")
+_NO_STEPS = "is_step", False
 
 
 class BulkOptions(TaskFilter, total=False):
@@ -132,7 +133,8 @@ class Bulk(Base):
         manner = {name: matching.pop(name, None) for name in ("all", "dry_run", "rate")}
         for name, value in matching.items():
             # A variable that happens to be empty must not widen what is deleted.
-            if not value and not (value == "" and name in _EMPTY_MEANS_NONE):
+            means_none = (value == "" and name in _EMPTY_MEANS_NONE) or (name, value) == _NO_STEPS
+            if not (value or means_none):
                 raise InvalidArgument(f"{name} is {value!r}; leave it out to match every task")
         wanted = build(api.TaskFilter, queue=queue, **matching)
         return await self._operation(build(kind, filter=wanted, **manner))

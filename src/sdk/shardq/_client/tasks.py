@@ -29,6 +29,8 @@ class TaskFilter(TypedDict, total=False):
     error_kind: str | None
     start_time: datetime | None
     end_time: datetime | None
+    worker: str | None
+    is_step: bool | None
 
 
 class Tasks(Base):

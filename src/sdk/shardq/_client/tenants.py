@@ -88,12 +88,16 @@ class Tenants(Base):
         return to_record(TenantLimits, (await self.caller.call(request)).limits)
 
     @iteration
-    async def list_tenants(self, queue: str, *, tenant: str = "") -> AsyncGenerator[Tenant, None]:
+    async def list_tenants(
+        self, queue: str, *, tenant: str = "", include_without_tenant: bool = False
+    ) -> AsyncGenerator[Tenant, None]:
         """Yield the tenants that have tasks or overrides, those with the most due tasks first.
 
-        With `tenant`, yield only that one, even if it has nothing.
+        With `tenant`, yield only that one, even if it has nothing. With `include_without_tenant`,
+        the tasks that have none come first, under an empty name.
         """
         request = build(api.ListTenantsRequest, queue=queue, tenant=tenant)
+        request.include_without_tenant = include_without_tenant
         async for page in self.caller.pages(request):
             for each in page.tenants:
                 yield to_record(Tenant, each, overrides=to_record(TenantLimits, each.overrides))

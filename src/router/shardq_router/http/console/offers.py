@@ -69,6 +69,7 @@ PAGE_REQUESTS: _Requests = {
     "/chain": lambda _: chains.GetChainRequest(),
     "/schedules": lambda _: admin.ListSchedulesRequest(),
     "/workers": _or_choice(partial(_on_queue, admin.ListWorkersRequest)),
+    "/worker": _or_choice(partial(_filtered, admin.ListTasksRequest)),
     "/cluster": lambda _: admin.GetClusterRequest(),
 }
 ACTION_REQUESTS: _Requests = {

@@ -62,6 +62,7 @@ PAGES: dict[str, Handler] = {
     "/chain": chains.show,
     "/schedules": schedules.show_all,
     "/workers": workers.show_all,
+    "/worker": workers.show,
     "/cluster": cluster.show,
 }
 # Each with the page that is shown again, as it now stands, if the action is refused.

@@ -15,7 +15,7 @@ _TEXTS = {
     "error": "error_text",
     "kind": "error_kind",
 }
-PARAMETERS = (*_TEXTS, "state", "header", "from", "before")
+PARAMETERS = (*_TEXTS, "state", "step", "header", "from", "before")
 
 
 def given(query: Mapping[str, str]) -> dict[str, str]:
@@ -29,6 +29,8 @@ def read(query: Mapping[str, str]) -> TaskFilter:
     if "state" in typed:
         state = inputs.choice(typed["state"], "state", STATES)
         wanted.state = TaskState.Value(f"TASK_STATE_{state.upper()}")
+    if "step" in typed:
+        wanted.is_step = inputs.choice(typed["step"], "step", ("yes", "no")) == "yes"
     if "header" in typed:
         wanted.headers.update([inputs.header(typed["header"], "header")])
     for bound, time in [("from", wanted.start_time), ("before", wanted.end_time)]:
@@ -44,6 +46,7 @@ def conditions(wanted: TaskFilter) -> list[tuple[str, str]]:
         "key_prefix": "key starts with",
         "group": "group",
         "tenant": "tenant",
+        "worker": "worker",
         "error_text": "error contains",
         "error_line": "error is",
         "error_kind": "kind of error",
@@ -54,6 +57,8 @@ def conditions(wanted: TaskFilter) -> list[tuple[str, str]]:
     for name, label in texts.items():
         if name in chosen:
             found.append((label, inputs.as_typed(chosen[name]) if chosen[name] else "(none)"))
+    if "is_step" in chosen:
+        found.append(("steps of workflows", "only those" if wanted.is_step else "left out"))
     found += [("header", f"{name}={value}") for name, value in sorted(wanted.headers.items())]
     for name, label in [("start_time", "from"), ("end_time", "before")]:
         if name in chosen:

@@ -37,6 +37,7 @@ _NOTICES = {
     "enqueued": "The task was enqueued.",
     "due": "The task was made due.",
     "moved": "The task was moved.",
+    "due-already": "The task was already due, so it keeps its place.",
     "revived": "The task was revived.",
     "revived-later": "The task was revived, to run at the time that you gave.",
     "reset": "The workflow was reset.",
@@ -90,7 +91,7 @@ class Visit:
         Shards that the response lacks are named at the top of the page.
         """
         assert self.principal
-        reads = request.DESCRIPTOR.name.startswith(("Get", "List", "Summarize"))
+        reads = request.DESCRIPTOR.name.startswith(("Get", "List", "Summarize", "Explain"))
         self.sent_change |= not (reads or getattr(request, "dry_run", False))
         response = await self.api.invoke(self.principal, rpc_of(request), request)
         self._missing.update(getattr(response, "unreachable_shards", ()))

@@ -15,7 +15,9 @@ async def show(visit: Visit) -> Response:
         return await choose_queue(visit, "Dead")
     wanted = TaskFilter(queue=queue, state=TASK_STATE_DEAD)
     try:
-        summary = await visit.call(SummarizeErrorsRequest(filter=wanted, by_kind=True))
+        summary = await visit.call(
+            SummarizeErrorsRequest(filter=wanted, by_kind=True, fold_steps=True)
+        )
         if not summary.groups:
             await require_queue(visit, queue)
     except ApiError as problem:

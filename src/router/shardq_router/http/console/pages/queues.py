@@ -16,6 +16,7 @@ from shardq.v1.admin_service_pb2 import (
 from shardq_cluster.errors import Unreachable
 from shardq_cluster.security.principal import Denied
 from shardq_router.http.console.links import link
+from shardq_router.http.console.pages import why
 from shardq_router.http.console.settings_form import QUEUE
 from shardq_router.http.console.visit import Visit
 
@@ -39,7 +40,14 @@ async def choose_queue(visit: Visit, section: str) -> Response:
 
 async def show(visit: Visit) -> Response:
     found = await read_queue(visit, visit.asked("name"))
-    return visit.render("queue", queue=found.queue, stats=found.stats, sample=_sample, form=QUEUE)
+    return visit.render(
+        "queue",
+        queue=found.queue,
+        stats=found.stats,
+        why=await why.of_queue(visit, found.queue.name, found.stats),
+        sample=_sample,
+        form=QUEUE,
+    )
 
 
 async def save(visit: Visit) -> Response:

@@ -25,6 +25,7 @@ async def show_all(visit: Visit) -> Response:
     request = ListTenantsRequest(
         queue=found.queue.name,
         tenant=inputs.name(visit.asked("name")),
+        include_without_tenant=True,
         page_size=50,
         page_token=visit.asked("page"),
     )
