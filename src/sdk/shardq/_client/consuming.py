@@ -14,6 +14,7 @@ from collections.abc import (
 )
 from typing import Any, Literal, TypeAlias
 
+from shardq._client.appends import store_all, unless_output_is_lost
 from shardq._client.base import Base
 from shardq._client.caller import Caller
 from shardq._client.faces import iteration, operation
@@ -82,14 +83,21 @@ class Consuming(Base):
     async def settle(self, tasks: Iterable[Task] | Mapping[Task, object]) -> list[Settled]:
         """Complete pulled tasks, or map each to what a handler would have returned or raised."""
         outcomes = tasks if isinstance(tasks, Mapping) else dict.fromkeys(tasks)
-        settlements = [
+        await store_all(self.caller, outcomes)
+        meant = [
             settlement_for(task.message.lease_token, outcome) for task, outcome in outcomes.items()
         ]
-        return [read(each, "outcome") for each in await settle_or_fail(self.caller, settlements)]
+        sent = list(map(unless_output_is_lost, outcomes, meant))
+        results = await settle_or_fail(self.caller, sent)
+        return [
+            read(result, "outcome") if one is other else "rejected"
+            for result, one, other in zip(results, sent, meant, strict=True)
+        ]
 
     @operation
     async def extend(self, tasks: Iterable[Task], lease: Span | None = None) -> list[Settled]:
         """Make pulled tasks' leases end `lease` from now (default: the length they came with)."""
+        await store_all(self.caller, tasks := list(tasks))
         extensions = [extension(task, task.reported_progress, lease) for task in tasks]
         return [read(result, "outcome") for result in await settle(self.caller, extensions)]
 

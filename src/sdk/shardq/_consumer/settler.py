@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 from shardq import errors
 from shardq._client.clients import Client
 from shardq._client.consuming import rejection, settle_in_parts, substitutes_for_rejected
+from shardq._consumer.emitter import Emitter
 from shardq._consumer.log import log
 from shardq._consumer.threads import Work
 from shardq._transport.gathering import BATCHES_IN_FLIGHT, STRAGGLER_SECONDS
@@ -44,6 +45,8 @@ class Settler:
     def __init__(
         self, client: Client, submit: Callable[[Work], None], watcher: Watcher | None = None
     ) -> None:
+        # A task is settled only once this has stored its output.
+        self.emitter = Emitter(client, submit)
         self._watcher = watcher
         self._client = client
         self._submit = submit
@@ -54,17 +57,38 @@ class Settler:
         self._repeating = False
 
     def add(self, on_settled: OnSettled[T], subject: T, settlements: list[Settlement]) -> None:
+        entry = on_settled, subject, settlements
+        if self.emitter.is_used:
+            on_delay = partial(on_settled, [(subject, settlements)], False)
+            self.emitter.settle_later(settlements, partial(self._add_after_output, entry), on_delay)
+        else:
+            self._add(entry)
+
+    def repeat_unanswered(self) -> None:
+        """One repeat at a time, so that a shard that is down ties up one thread."""
+        self.emitter.repeat_unanswered()
+        if self._unanswered and not self._repeating:
+            self._repeating = True
+            self._submit(self._repeat)
+
+    def _add_after_output(self, entry: _Queued, settlements: list[Settlement]) -> None:
+        on_settled, subject, meant = entry
+        if substitutes := [it for it, own in zip(settlements, meant, strict=True) if it is not own]:
+            self._note_refused(substitutes)
+        self._add((on_settled, subject, settlements))
+
+    def _add(self, entry: _Queued) -> None:
         with self._lock:
-            self._open.append((on_settled, subject, settlements))
+            self._open.append(entry)
             first = len(self._open) == 1
         if first:
             self._submit(self._send_open)
 
-    def repeat_unanswered(self) -> None:
-        """One repeat at a time, so that a shard that is down ties up one thread."""
-        if self._unanswered and not self._repeating:
-            self._repeating = True
-            self._submit(self._repeat)
+    def _note_refused(self, substitutes: list[Settlement]) -> None:
+        if self._watcher:
+            self._watcher.on_refused(substitutes)
+        else:
+            log.warning("%d tasks die, as %r", len(substitutes), substitutes[0].fail.error)
 
     def _send_open(self) -> None:
         if len(self._recent) == BATCHES_IN_FLIGHT:
@@ -108,12 +132,10 @@ class Settler:
         if self._watcher:
             self._watcher.on_answered(settlements, results, repeated)
         if substitutes := substitutes_for_rejected(settlements, results):
+            self._note_refused(substitutes)
+            answers = self._ask(substitutes)
             if self._watcher:
-                self._watcher.on_refused(substitutes)
-                self._watcher.on_answered(substitutes, self._ask(substitutes), repeated)
-            else:
-                log.warning("%d tasks die, as %r", len(substitutes), substitutes[0].fail.error)
-                self._ask(substitutes)
+                self._watcher.on_answered(substitutes, answers, repeated)
         return [result.outcome for result in results].count(SETTLE_OUTCOME_STALE)
 
     def _ask(self, settlements: Sequence[Settlement]) -> list[SettleResult]:

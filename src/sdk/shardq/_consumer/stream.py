@@ -161,11 +161,11 @@ class TaskStream:
         return 0 if len(self._settling) > MAX_BATCH else self._holdings.room(time.monotonic())
 
     def _take(self, messages: list[task_pb2.Task]) -> None:
-        on_progress = self._puller.leases.on_progress
+        on_progress, on_emit = self._puller.leases.on_progress, self._settler.emitter.on_emit
         with self._changed:
             now = time.monotonic()
             for message in messages:
-                task = Task(message, on_progress=on_progress)
+                task = Task(message, on_progress=on_progress, on_emit=on_emit)
                 if message.queue in self._puller.queues:
                     self._puller.leases.note_confirmed(task, now)
                     self._holdings.add(task, now)

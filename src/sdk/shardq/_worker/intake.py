@@ -57,6 +57,7 @@ class Intake:
         if handler.batch_wait:
             self._batcher = Batcher(handler.batch_wait, self.slots, self.puller, self.runner.wake)
         self._notifier = notifier
+        self._on_emit = settler.emitter.on_emit
         self._run_alone = run_alone
         self._on_busy = on_busy
         self._suspects = Suspects(client)
@@ -124,5 +125,5 @@ class Intake:
         decoder, size = self.handler.decoder, self.slots.size
         now, traced = time.monotonic(), tracing.is_on()
         on_progress = self.puller.leases.on_progress
-        tasks = [Task(message, decoder, on_progress) for message in messages]
+        tasks = [Task(message, decoder, on_progress, self._on_emit) for message in messages]
         return [Job(tasks[at : at + size], now, traced) for at in range(0, len(tasks), size)]
