@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -183,10 +184,10 @@ class ShardClient:
 
     def _by_owner(self, subjects: Sequence[bytes], indexes: Sequence[int]) -> dict[str, list[int]]:
         owners = self.topology.owners
-        parts: dict[str, list[int]] = {}
+        parts = defaultdict(list)
         for index in indexes:
             subject = subjects[index]
-            parts.setdefault(owners[subject[0] << 8 | subject[1]], []).append(index)
+            parts[owners[subject[0] << 8 | subject[1]]].append(index)
         return parts
 
 

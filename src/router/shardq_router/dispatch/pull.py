@@ -8,6 +8,7 @@ from shardq.limits import MAX_RESPONSE_BYTES, MAX_WORKER_BYTES
 from shardq.v1.task_service_pb2 import PullRequest
 from shardq_cluster.errors import Invalid
 from shardq_cluster.format.times import SECOND, micros
+from shardq_cluster.process.tasks import Wakeup
 from shardq_cluster.v1.link_pb2 import Grant, Take
 from shardq_router.dispatch.dispatcher import Dispatcher
 from shardq_router.dispatch.lease_tracker import LeaseHolder
@@ -34,7 +35,7 @@ class PullCall(Consumer):
         self._bytes_left = 0
         # The present round of takes, best first. None: not answered yet.
         self._grants: list[Grant | None] = []
-        self._wakeup = asyncio.Event()
+        self._wakeup = Wakeup()
         self._ended = False
 
     async def serve(self, stream: CallStream[PullRequest]) -> None:
@@ -62,7 +63,7 @@ class PullCall(Consumer):
 
     def _read(self, stream: CallStream[PullRequest]) -> asyncio.Task[PullRequest | None]:
         reading = asyncio.create_task(stream.read(), name="read a Pull")
-        reading.add_done_callback(lambda _: self._wakeup.set())
+        reading.add_done_callback(lambda _: self._wakeup.wake())
         return reading
 
     async def _answer(
@@ -109,7 +110,7 @@ class PullCall(Consumer):
                 matcher.match()
             if self._grants:
                 while not all(grant is not None for grant in self._grants):
-                    await self._wait_for_wakeup()
+                    await self._wakeup.wait()
                 granted = any(grant and grant.tokens for grant in self._grants)
                 # If settlements' results leave no room for a task, the next request gets it.
                 if (tasks := self._collect()) or granted:
@@ -120,8 +121,8 @@ class PullCall(Consumer):
                 following.done() and (following.exception() or following.result()) is not None
             )
             if seconds > 0 and not overtaken:
-                timer = loop.call_later(min(seconds, 3600), self._wakeup.set)
-                await self._wait_for_wakeup()
+                timer = loop.call_later(min(seconds, 3600), self._wakeup.wake)
+                await self._wakeup.wait()
                 timer.cancel()
             # Another consumer's open take hides its shard's hint, though it may leave tasks.
             elif not peeks or (peeks < _PEEKS and self.queues & self._dispatcher.open_takes.keys()):
@@ -131,10 +132,6 @@ class PullCall(Consumer):
             else:
                 self.room = 0
                 return b""
-
-    async def _wait_for_wakeup(self) -> None:
-        self._wakeup.clear()
-        await self._wakeup.wait()
 
     def start(self, takes: list[PlannedTake]) -> None:
         self.room = 0
@@ -147,14 +144,14 @@ class PullCall(Consumer):
                 lease=self._lease, max_bytes=share, at_least_one=index == 0, worker=self._worker
             )
             self._dispatcher.take(planned, terms, holder, partial(self._receive, index))
-        self._wakeup.set()
+        self._wakeup.wake()
 
     def _receive(self, index: int, grant: Grant) -> None:
         if self._ended:
             self._dispatcher.release(grant.tokens)
         else:
             self._grants[index] = grant
-            self._wakeup.set()
+            self._wakeup.wake()
 
     def _collect(self) -> bytes:
         """Only the first take may exceed its share of the bytes. Then later ones may not fit."""
