@@ -119,7 +119,7 @@ class DirectCaller(caller.Caller):
     cluster = None
 
     def __init__(self):
-        super().__init__(find_endpoint=None, timeout=0, runtime=None)
+        super().__init__(find_endpoint=None, timeout=0, runtime=None, propagated={})
 
     def connection(self):
         return SimpleNamespace(size_limit=SimpleNamespace(allows=lambda request: True))

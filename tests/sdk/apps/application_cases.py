@@ -1,6 +1,7 @@
 """The kit with an application's loop, database and hooks. test_application.py runs these."""
 
 import asyncio
+import threading
 
 import pytest
 from fastapi import FastAPI
@@ -64,7 +65,7 @@ def test_a_lifespan_runs_the_hooks_once_and_leaves_the_tasks_to_the_test(shardq_
             share.enqueue(4)
             with pytest.raises(shardq.FailedPrecondition, match="run_async"):
                 shardq_kit.run(worker)
-            assert not list(shardq_kit.client.list_workers())
+            assert not [each for each in threading.enumerate() if "main loop" in each.name]
             assert [task.result for task in await shardq_kit.run_async(worker)] == [25]
 
     asyncio.run(main())

@@ -37,6 +37,10 @@ def plain(how: str) -> int:
     sentry_sdk.set_tag(how, "set")
     if how == "deliberate":
         raise shardq.Fail("no stock")
+    if how == "django":
+        # As Django's receiver of `task_finished` does.
+        logging.getLogger("django.tasks").error("failed", exc_info=(error := OSError("no disk")))
+        raise error
     if how.startswith("shared"):
         raise SHARED
     return "no number" if how == "result" else 1 // 0
@@ -66,7 +70,7 @@ async def order(flow):
 
 def work():
     client.update_queue(plain.queue, max_attempts=2, min_backoff=0.001, max_backoff=0.001)
-    hows = "exception", "deliberate", "result", "shared1", "shared2"
+    hows = "exception", "deliberate", "django", "result", "shared1", "shared2"
     tasks = [plain.options(key=how).enqueue(how) for how in hows]
     tasks += [
         client.enqueue(plain.queue, {"how": 7}, key="arguments"),

@@ -104,6 +104,7 @@ def test_each_line_is_logged_once(unruly, client, queue, setup):
     worker = unruly(LOGGING=setup)
     with pytest.raises(shardq.TaskFailed):
         client.call(queue, "log")
+    eventually(lambda: any("failed on attempt" in line for line in worker.output()))
     lines = [x for x in worker.output() if "from the shop" in x or "failed on attempt" in x]
     assert len(lines) == 2 and "from the shop" in lines[0] and "failed on attempt" in lines[1]
     assert lines[1].startswith("APP ") == ("basicConfig" in setup)

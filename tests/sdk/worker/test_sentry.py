@@ -12,6 +12,7 @@ from tests.sdk.conftest import APPS
 # By key: the queue, the exception, and a function in its traceback.
 DEATHS = {
     "exception": ("plain", "ZeroDivisionError", "plain"),
+    "django": ("plain", "OSError", "plain"),
     "shared1": ("plain", "ConnectionError", "plain"),
     "shared2": ("plain", "ConnectionError", "plain"),
     "arguments": ("plain", "DecodeError", "decode_arguments"),

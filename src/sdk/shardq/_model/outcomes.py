@@ -59,6 +59,8 @@ class Done(Outcome, Exception):
 
     def carrying(self, headers: Mapping[str, str]) -> "Done":
         """Its follow-ups also get these, unless they have their own."""
+        if not self._follow_ups:
+            return self
         other = Done(self.result, headers=self._headers)
         other._follow_ups, other._trace = self._follow_ups, self._trace
         other._propagated = {**headers, **self._propagated}

@@ -41,7 +41,10 @@ def _reading(rows: str) -> str:
 TAKE_NEXT = f"""
     WITH taken AS (
         DELETE FROM shardq.outbox
-        WHERE id = (SELECT min(id) FROM shardq.outbox WHERE id > CAST(CAST({{}} AS text) AS bigint))
+        WHERE id = (
+            SELECT id FROM shardq.outbox WHERE id > CAST(CAST({{}} AS text) AS bigint)
+            ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED
+        )
         RETURNING json_build_array(
             id, action, queue, key, task_group, encode(payload, 'hex'), options::text, {_TIMES}
         )::text AS fields

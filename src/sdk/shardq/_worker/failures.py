@@ -14,7 +14,7 @@ from shardq._model.task import Task
 from shardq._worker import sentry
 from shardq._worker.context import CallContexts, running_tasks
 from shardq._worker.handler import Handler, Prepared
-from shardq._worker.tracebacks import copy_of, raised_here
+from shardq._worker.tracebacks import raised_here
 from shardq.errors import InvalidArgument
 from shardq.v1 import task_pb2 as api
 
@@ -112,14 +112,14 @@ def _log(failure: Failure, final: bool) -> None:
         if not error.__traceback__:
             error = shown = raised_here(Retry(summary) if isinstance(error, Retry) else error)
         if sentry.is_on():
-            # The tasks of a batch share their exception, and each death is to be an event.
-            sentry.capture(shown := copy_of(error), task)
+            shown = sentry.capture(error, task)
     else:
         level = logging.INFO if isinstance(error, Retry) else logging.WARNING
         shown = None if isinstance(error, Outcome) else error
+    ending = ", and is dead" if level == logging.ERROR else ""
     log.log(
         level,
-        f"task %r in %s {'died' if level == logging.ERROR else 'failed'} on attempt %d: %r",
+        f"task %r in %s failed on attempt %d{ending}: %r",
         task.key,
         task.queue,
         task.attempt,

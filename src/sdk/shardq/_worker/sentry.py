@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from shardq._model.task import Task
+from shardq._worker.tracebacks import copy_of
 
 # Django logs each task that ends as failed, and version 2 of Sentry's SDK makes an event of that.
 _DJANGO_LOGGERS = ("django.tasks", "django_tasks")
@@ -36,8 +37,12 @@ def _unless_djangos(event: dict[str, Any], _: object) -> dict[str, Any] | None:
     return None if event.get("logger") in _DJANGO_LOGGERS else event
 
 
-def capture(error: BaseException, task: Task | None = None) -> None:
-    """Sentry sends an exception once, so a log line that has this one adds no second event."""
+def capture(error: BaseException, task: Task | None = None) -> BaseException:
+    """Sentry sends an exception only once, and the tasks of a batch share theirs. So this sends a
+    copy, and returns it: a log line that has the copy adds no second event.
+    """
+    error = copy_of(error)
+    vars(error).pop("_handled_by_sentry", None)
     sentry = sys.modules["sentry_sdk"]
     scope = _scopes[task].fork() if task and task in _scopes else sentry.Scope()
     if task:
@@ -45,6 +50,7 @@ def capture(error: BaseException, task: Task | None = None) -> None:
         # Time-outs and crashes look alike in every queue.
         scope.fingerprint = ["{{ default }}", task.queue]
     sentry.capture_exception(error, scope=scope)
+    return error
 
 
 def _describe(task: Task, scope: Any) -> None:
