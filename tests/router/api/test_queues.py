@@ -27,6 +27,7 @@ def test_a_queue_exists_from_its_first_use_with_the_documented_defaults(api, que
         paused=False,
         demote_after_attempts=3,
         demoted_share=0.1,
+        max_payload=1 << 20,
     )
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -85,7 +86,7 @@ def test_an_old_page_does_not_undo_another_change(api, queue, visitor):
     api.configure(queue, max_attempts=3)
     page = visitor.get("/queue", name=queue)
     api.configure(queue, max_attempts=7)
-    page.press("Save settings", retention="0")
+    page.press("Save settings", retention="0s")
     saved = settings_of(api, queue)
     assert (saved.max_attempts, saved.retention.seconds) == (7, 0)
 
@@ -99,7 +100,14 @@ def test_an_old_page_does_not_undo_another_change(api, queue, visitor):
         ("max_attempts", "1.5", "whole number"),
         ("max_attempts", "4294967296", "whole number"),
         ("demoted_share", "0,5", "such as 10 or 0.5"),
-        ("demoted_share", "nan", "0 or more"),
+        ("demoted_share", "nan", "must be 0 to 1"),
+        ("demoted_share", "-1", "must be 0 to 1"),
+        ("breaker.failure_ratio", "1e13", "must be above 0, up to 1"),
+        ("dead_retention", "0", "needs a unit"),
+        ("dead_retention", "30", "write 30d"),
+        ("idle_expiry", "7", "or off"),
+        ("retention", "off", "cannot be off"),
+        ("max_backoff", "1s", "must not exceed max_backoff"),
     ],
     ids=lambda value: value[:12],
 )
@@ -109,7 +117,7 @@ def test_a_bad_setting_is_explained_and_the_typing_kept(api, queue, visitor, nam
         "Save settings", min_backoff="5s", **{name: typed}
     )
     assert page.status == 400
-    assert name in page.problem and words in page.problem
+    assert name.removeprefix("breaker.") in page.problem and words in page.problem
     assert page.one("input", name=name)["value"] == typed
     assert settings_of(api, queue) == before
 
@@ -129,6 +137,26 @@ def test_a_zero_that_would_not_mean_zero_is_refused_beside_its_field(api, queue,
     assert page.status == 400 and page.one("input", name=name)["aria-invalid"] == "true"
     assert "off" in page.one(id="mistake").text
     assert settings_of(api, queue) == before
+
+
+@pytest.mark.parametrize("name", [each.path for each in SETTINGS if each.zero])
+def test_no_refusal_advises_a_zero_that_the_field_refuses(api, queue, visitor, name):
+    api.configure(queue, max_attempts=3)
+    page = visitor.get("/queue", name=queue)
+    too_small = {"rate_limit": ["1e-9"], "idle_expiry": ["1s"]}.get(name.rpartition(".")[2], [])
+    for typed in ("-1", "1e20", "400000d", *too_small):
+        refused = page.press("Save settings", **{name: typed})
+        assert not re.search(r"(be|from|or) 0\b(?!\.5)", refused.problem)
+
+
+def test_one_backoff_never_moves_the_other(api, queue, visitor):
+    api.enqueue(queue)
+    refused = visitor.get("/queue", name=queue).press("Save settings", min_backoff="2h")
+    assert "must not exceed max_backoff, 1h" in refused.problem
+    api.configure(queue, min_backoff={"seconds": 7200})
+    visitor.get("/queue", name=queue).press("Save settings", min_backoff="1m")
+    saved = settings_of(api, queue)
+    assert (saved.min_backoff.seconds, saved.max_backoff.seconds) == (60, 7200)
 
 
 def test_a_limit_that_is_stored_as_zero_reads_off(api, queue, visitor):

@@ -10,6 +10,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.message import Message
 
 from shardq.limits import LARGEST_PAYLOAD_BYTES, MAX_LEASE_SECONDS, MAX_PAYLOAD_BYTES
+from shardq.protocol.durations import exact_span
 from shardq.v1.admin_service_pb2 import (
     Breaker,
     Queue,
@@ -45,6 +46,7 @@ _TOPIC_PATTERN = re.compile(r"[A-Za-z0-9_.:*-]{1,128}")
 _MOST_TOPICS = 100
 # Routers report their consumers with a delay, which a shorter time could not outlast.
 _LEAST_IDLE_EXPIRY = 5 * SECOND
+_LARGEST = 2**40 - 1
 _LONGEST = 1000 * 366 * 86_400 * SECOND
 
 
@@ -127,18 +129,23 @@ def _paths_in(kind: Any) -> set[str]:
 
 
 def _check_amounts(settings: Message, prefix: str = "") -> None:
+    """For what has no narrower range. No message advises 0, which often means off or default."""
     for field, value in settings.ListFields():
         name = prefix + field.name
         if isinstance(value, Duration) and not 0 <= micros(value) <= _LONGEST:
-            raise InvalidField(name, f"is {micros(value) / SECOND:g} s; must be 0 to 1,000 years")
-        if isinstance(value, int | float) and not 0 <= value < 2**40:
-            raise InvalidField(name, f"is {value}; must be 0 or more, and under 2^40")
+            rule = "must not be negative" if micros(value) < 0 else "the limit is 1,000 years"
+            raise InvalidField(name, f"is {micros(value) / SECOND:g} s; {rule}")
+        if isinstance(value, int | float) and not 0 <= value <= _LARGEST:
+            rule = "must not be negative" if value < 0 else f"must be a number up to {_LARGEST:,}"
+            raise InvalidField(name, f"is {value:g}; {rule}")
+        if field.name == "rate_limit" and 0 < value < 1e-8:
+            raise InvalidField(name, f"is {value:g}; must be 1e-8 or more, or off")
 
 
 def _check_breaker(breaker: Breaker, prefix: str = "") -> None:
+    if not 0 <= (ratio := breaker.failure_ratio) <= 1:
+        raise InvalidField(f"{prefix}failure_ratio", f"is {ratio:g}; must be above 0, up to 1")
     _check_amounts(breaker, prefix)
-    if breaker.failure_ratio > 1:
-        raise InvalidField(f"{prefix}failure_ratio", f"is {breaker.failure_ratio}; must be 0 to 1")
 
 
 def _check_tenant_limits(limits: TenantLimits, prefix: str) -> None:
@@ -146,10 +153,6 @@ def _check_tenant_limits(limits: TenantLimits, prefix: str) -> None:
         raise InvalidField(f"{prefix}weight", f"is {limits.weight:g}; must be 0.01 to 1,000")
     _check_amounts(limits, prefix)
     _check_breaker(limits.breaker, f"{prefix}breaker.")
-    if 0 < limits.rate_limit < 1e-8:
-        raise InvalidField(
-            f"{prefix}rate_limit", f"is {limits.rate_limit}; must be 0 (off), or 1e-8 or more"
-        )
 
 
 def _replace(queue: M, source: M, names: list[str]) -> None:
@@ -164,26 +167,23 @@ def _check(queue: Queue) -> None:
     if not 0 < queue.max_payload <= LARGEST_PAYLOAD_BYTES:
         rule = f"must be 1 to {LARGEST_PAYLOAD_BYTES} bytes (16 MiB)"
         raise InvalidField("max_payload", f"is {queue.max_payload}; {rule}")
-    _check_amounts(queue)
-    _check_breaker(queue.breaker)
+    if not 0 <= queue.demoted_share <= 1:
+        raise InvalidField("demoted_share", f"is {queue.demoted_share:g}; must be 0 to 1")
     if not 0 < micros(queue.lease) <= MAX_LEASE_SECONDS * SECOND:
         raise InvalidField(
             "lease", f"is {micros(queue.lease) / SECOND:g} s; must be above 0, up to 24 h"
         )
+    _check_amounts(queue)
+    _check_breaker(queue.breaker)
     if micros(queue.min_backoff) > micros(queue.max_backoff):
-        raise InvalidField(
-            "min_backoff",
-            f"is {micros(queue.min_backoff) / SECOND:g} s; must not exceed "
-            f"max_backoff, {micros(queue.max_backoff) / SECOND:g} s",
+        least, most = (
+            exact_span(it.ToTimedelta()) for it in (queue.min_backoff, queue.max_backoff)
         )
+        raise InvalidField("min_backoff", f"is {least}; must not exceed max_backoff, {most}")
     if 0 < micros(queue.idle_expiry) < _LEAST_IDLE_EXPIRY:
         seconds = micros(queue.idle_expiry) / SECOND
-        raise InvalidField("idle_expiry", f"is {seconds:g} s; must be 0 (off), or 5 s or more")
+        raise InvalidField("idle_expiry", f"is {seconds:g} s; must be 5 s or more, or off")
     _check_tenant_limits(queue.per_tenant, "per_tenant.")
-    if queue.demoted_share > 1:
-        raise InvalidField("demoted_share", f"is {queue.demoted_share}; must be 0 to 1")
-    if 0 < queue.rate_limit < 1e-8:
-        raise InvalidField("rate_limit", f"is {queue.rate_limit}; must be 0 (off), or 1e-8 or more")
     if len(queue.topics) > _MOST_TOPICS:
         raise InvalidField(
             "topics", f"has {len(queue.topics)} patterns; the limit is {_MOST_TOPICS}"

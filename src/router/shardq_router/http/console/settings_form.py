@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import reduce
 from itertools import accumulate
 from typing import Any, Generic, Literal, TypeVar
@@ -10,30 +11,50 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.message import Message
 
+from shardq.protocol.settings import OFF, is_off, parse_duration_setting
 from shardq.protocol.sizes import exact_size
 from shardq.v1.admin_service_pb2 import Queue, TenantLimits
-from shardq_cluster.errors import Invalid, InvalidField
+from shardq_cluster.errors import Invalid, InvalidField, quoted
+from shardq_cluster.values.queue_settings import with_defaults
 from shardq_router.http.console import inputs, wording
 
 M = TypeVar("M", bound=Message)
 
-OFF = "off"
+_LARGEST_COUNT = 2**31 - 1
 _ANSWERS = {"no": False, "yes": True}
 # For the kinds that are picked from a list. The first is shown for a field that is not set.
 _CHOICES = {"switch": (*_ANSWERS,), "override": ("by default", *_ANSWERS)}
+
+
+def _span(text: str, path: str) -> timedelta | None:
+    try:
+        return parse_duration_setting(path.rpartition(".")[2], text)
+    except ValueError as mistake:
+        raise Invalid(str(mistake), path).within(path) from None
+
+
+def _count(text: str, path: str) -> int:
+    """Its refusal names no least value, since some fields refuse 0."""
+    try:
+        return inputs.whole_number(text, path, _LARGEST_COUNT)
+    except InvalidField:
+        rule = f"write a whole number such as 10, up to {_LARGEST_COUNT:,}"
+        raise InvalidField(path, f"is {quoted(text)}; {rule}") from None
+
+
 # For each kind of field: how it is shown, and how it is read.
 _KINDS: dict[str, tuple[Callable[[Any], str], Callable[[str, str], object]]] = {
-    "span": (wording.exact_span, inputs.span),
-    "count": (str, inputs.whole_number),
+    "span": (wording.exact_span, _span),
+    "count": (str, _count),
     "size": (exact_size, inputs.size),
     "number": (lambda value: str(value).removesuffix(".0"), inputs.number),
     "switch": (lambda value: "yes" if value else "no", lambda text, _: text == "yes"),
     "override": (lambda value: "yes" if value else "no", lambda text, _: _ANSWERS.get(text)),
-    "name": (str, lambda text, _: text),
+    "name": (str, lambda text, _: None if is_off(text) else text),
     "list": (", ".join, lambda text, _: text.replace(",", " ").split()),
 }
 _INSTEAD_OF_ZERO = {
-    "off": f"0 would switch it off, not stop anything; write “{OFF}” for that, or else pause",
+    "off": f"0 would switch it off, not set it to zero; write “{OFF}” if you mean that",
     "default": "it must be above 0; empty all five fields to switch the breaker off",
 }
 
@@ -71,7 +92,7 @@ class Setting:
 
     def read(self, text: str) -> object:
         read = _KINDS[self.kind][1]
-        if self.zero == "off" and text.lower() == OFF:
+        if self.zero == "off" and is_off(text):
             return read("0", self.path)
         value = read(text, self.path)
         if self.zero and not value:
@@ -110,7 +131,21 @@ class SettingsForm(Generic[M]):
         # A group that is wholly empty goes as a whole, which is what switches the breaker off.
         filled = {path for each, text in typed.items() if text for path in each.fields}
         paths = {next((it for it in each.fields if it not in filled), each.path) for each in edited}
-        return wanted, FieldMask(paths=sorted(paths))
+        mask = FieldMask(paths=sorted(paths))
+        if isinstance(wanted, Queue) and isinstance(stored, Queue):
+            _keep_other_backoff(wanted, mask, stored)
+        return wanted, mask
+
+
+def _keep_other_backoff(wanted: Queue, mask: FieldMask, stored: Queue) -> None:
+    """A backoff that nobody chose gives way to the other. But the form shows it as a value, so it
+    must stay as shown, or have the change refused."""
+    edited = {"min_backoff", "max_backoff"}.intersection(mask.paths)
+    if len(edited) == 1:
+        [other] = {"min_backoff", "max_backoff"} - edited
+        if getattr(with_defaults(wanted), other) != getattr(stored, other):
+            getattr(wanted, other).CopyFrom(getattr(stored, other))
+            mask.paths.append(other)
 
 
 def _refuse_overwriting(
@@ -180,7 +215,7 @@ QUEUE = SettingsForm(
         ],
         "Finished tasks": [
             Setting("retention", "Retention", "span"),
-            Setting("dead_retention", "Dead retention", "span", "until someone acts"),
+            Setting("dead_retention", "Dead retention", "span", "off: until someone acts"),
             Setting("on_dead", "Queue for notices of deaths", "name", "none"),
             Setting("hold_group_on_dead", "A dead task holds its group", "override"),
         ],
