@@ -19,7 +19,7 @@ def test_dead_tasks_are_counted_by_error_then_redriven(cli, api, queue):
     retry = ("bulk", "retry", queue, "--error", "timeout")
     assert cli(*retry, "--dry-run").stdout.startswith("3 tasks matched.")
     assert api.stats(queue).dead == 4
-    assert cli(*retry).stdout == "3 tasks matched, 3 retried.\n"
+    assert cli(*retry, "--yes").stdout == "3 tasks matched, 3 retried.\n"
     assert (api.stats(queue).dead, api.stats(queue).pending) == (1, 3)
 
 
@@ -27,7 +27,7 @@ def test_a_key_is_erased_across_queues(cli, api, queue):
     for name in (queue, queue + "2"):
         api.enqueue(name, f"{queue}-1")
     api.enqueue(queue, f"{queue}-10")
-    assert cli.json("bulk", "delete", "--key", f"{queue}-1")["changed"] == 2
+    assert cli.json("bulk", "delete", "--key", f"{queue}-1", "--yes")["changed"] == 2
     assert [task.key for task in api.list_tasks(queue=queue)] == [f"{queue}-10"]
 
 
@@ -39,7 +39,7 @@ def test_all_stands_in_for_a_filter(cli, api, queue):
 
 def test_a_slow_operation_is_listed_and_stopped(cli, api, queue):
     api.fill(queue, 500, delay=timedelta(days=1))
-    id = cli("bulk", "cancel", queue, "--rate", "1", "--no-wait").stdout.strip()
+    id = cli("bulk", "cancel", queue, "--rate", "1", "--no-wait", "--yes").stdout.strip()
     assert [id, "cancel", "running"] in [row[:3] for row in cli.table("operations")]
     assert ["rate", "1"] in cli.table("operation", "show", id)
     assert "is stopped" in cli("operation", "stop", id).stdout

@@ -31,7 +31,9 @@ def test_a_failed_chain_is_inspected_and_retried(cli, api, queue, chain):
     assert cli.json("chain", "await", *chain)["state"] == "done"
     assert "too late" in cli("chain", "abort", *chain, status=1).stderr
 
-    cli("chain", "retry", *chain, "--from-step", "charge", "--only-step")
+    rerun = "chain", "retry", *chain, "--from-step", "charge"
+    assert "reruns 2 done steps: charge, boot" in cli(*rerun, status=2).stderr
+    cli(*rerun, "--only-step", "--yes")
     api.settle(api.pull_one(queue), result=b"2")
     assert cli.json("chain", "await", *chain)["steps"][0]["result"] == 2
 

@@ -27,7 +27,7 @@ def test_every_setting_has_an_option_with_help():
 
 
 def test_settings_change_one_by_one_and_reset(cli, api, queue):
-    cli("queue", "set", queue, "--max-attempts", "0", "--retention", "0", "--hold-group-on-dead")
+    cli("queue", "set", queue, "--max-attempts", "0", "--retention", "0s", "--hold-group-on-dead")
     cli("queue", "set", queue, "--lease", "1m30s", "--demoted-share", "0.25")
     stored = api.call("GetQueue", name=queue).queue
     assert (stored.max_attempts, stored.retention.seconds, stored.lease.seconds) == (0, 0, 90)

@@ -108,7 +108,9 @@ def test_piped_input_that_is_not_read_gets_a_warning(cli, queue):
 
 def test_ctrl_c_leaves_an_operation_running_and_says_how_to_stop_it(cli, api, queue):
     api.fill(queue, 500)
-    shown = on_a_terminal(cli, "bulk", "cancel", queue, "--rate", "1", interrupt_at=b"matched")
+    shown = on_a_terminal(
+        cli, "bulk", "cancel", queue, "--rate=1", "--yes", interrupt_at=b"matched"
+    )
     [id] = re.findall(r"`shardq operation stop (\S+)`", shown)
     assert "Traceback" not in shown
     assert cli.json("operation", "show", id)["state"] == "running"

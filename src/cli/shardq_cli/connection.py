@@ -26,6 +26,10 @@ class TooLarge(Failure):
     """The request was refused for its size, and wrote nothing."""
 
 
+class NeedsUpgrade(Failure):
+    """A node lacks the level that the request needs, so nothing was changed."""
+
+
 class RouterCalls:
     def __init__(self, target: str | None) -> None:
         from shardq import Client
@@ -82,6 +86,8 @@ def _failure(error: errors.Error) -> Failure:
         return Missing(str(error))
     if error.reason in (Reason.REQUEST_TOO_LARGE, Reason.PAYLOAD_TOO_LARGE):
         return TooLarge(str(error))
+    if error.reason == Reason.UPGRADE_NEEDED:
+        return NeedsUpgrade(str(error))
     advice = "\nSet SHARDQ_TOKEN to a valid token." * isinstance(error, errors.Unauthenticated)
     status = Exit.UNAVAILABLE if isinstance(error, _PASSING) else Exit.FAILED
     return Failure(f"{error}{advice}", status)

@@ -30,6 +30,7 @@ _SECTIONS = {
     },
     "Manage": {
         "queue": "queues queue",
+        "apply": "apply",
         "tenant": "tenants tenant",
         "workers": "workers",
         "bulk": "bulk errors",
@@ -39,7 +40,7 @@ _SECTIONS = {
     },
 }
 # The SDK defines these, so that the client package has them too.
-_OF_THE_SDK = ("celery", "worker", "push", "outbox", "workflow", "schema")
+_OF_THE_SDK = ("celery", "worker", "push", "outbox", "workflow", "schema", "apply")
 _MODULES = {
     name: module
     for section in _SECTIONS.values()

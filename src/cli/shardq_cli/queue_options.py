@@ -1,16 +1,23 @@
 """An option for each field of the messages Queue and TenantLimits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import click
 from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.duration_pb2 import Duration
 from google.protobuf.field_mask_pb2 import FieldMask
 
 from shardq.protocol.fields import is_repeated
-from shardq.v1.admin_service_pb2 import Queue, TenantLimits
+from shardq.protocol.settings import (
+    OFF,
+    OFF_AT_ZERO,
+    SIZES,
+    is_off,
+    parse_duration_setting,
+    settings_of,
+)
+from shardq.v1.admin_service_pb2 import TenantLimits
 from shardq_cli import options
 
 _HELP = {
@@ -19,7 +26,7 @@ _HELP = {
     "max_backoff": "The longest wait between attempts. Default 1h.",
     "lease": "The lease when the worker names none. Default 30s.",
     "retention": "How long done and cancelled tasks stay and deduplicate. Default 1h.",
-    "dead_retention": "How long dead tasks stay. Default: until someone acts.",
+    "dead_retention": "How long dead tasks stay. Default: off, so until someone acts.",
     "on_dead": "A queue that gets a task, a notice, for each death here. Default: off.",
     "paused": "Accept tasks but deliver none.",
     "hold_group_on_dead": "Whether every dead task blocks its group, or none. "
@@ -54,28 +61,21 @@ _HELP = {
 }
 
 
-def settings(message: Any = Queue.DESCRIPTOR, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each setting's path, such as `breaker.window`, and its descriptor."""
-    for field in message.fields:
-        if field.message_type not in (None, Duration.DESCRIPTOR):
-            yield from settings(field.message_type, f"{prefix}{field.name}.")
-        elif field.name != "name":
-            yield prefix + field.name, field
-
-
 def update_of(
     message: Any, typed: dict[str, Any], resets: list[str], noun: str
 ) -> tuple[Any, FieldMask]:
     """The message's fields that were typed, and a mask that also has those to reset."""
     typed, fields, paths = options.given(typed), dict[str, Any](), []
-    for path, _ in settings(message):
-        if (value := typed.get(path.replace(".", "_"))) is not None:
+    for path, _ in settings_of(message):
+        if (value := typed.get(path.replace(".", "_"))) == OFF:
+            paths.append(path)
+        elif value is not None:
             *outer, name = path.split(".")
             reduce(lambda holder, part: holder.setdefault(part, {}), outer, fields)[name] = value
             paths.append(path)
     if both := [name for name in resets if any(f"{it}.".startswith(f"{name}.") for it in paths)]:
         raise click.UsageError(f"{both[0]} is both set and reset.")
-    if not fields and not resets:
+    if not paths and not resets:
         raise click.UsageError(f"Name a {noun} to change; --help lists them.")
     return fields, FieldMask(paths=[*paths, *resets])
 
@@ -84,22 +84,38 @@ def _option(path: str, field: Any, help: str | None) -> Callable[[Any], Any]:
     flag = path.replace(".", "-").replace("_", "-")
     if field.cpp_type == FieldDescriptor.CPPTYPE_BOOL:
         return click.option(f"--{flag}/--no-{flag}", default=None, help=help)
-    kind, metavar = {
-        FieldDescriptor.CPPTYPE_MESSAGE: (options.DURATION, "DURATION"),
-        FieldDescriptor.CPPTYPE_DOUBLE: (click.FLOAT, "NUMBER"),
-        FieldDescriptor.CPPTYPE_STRING: (options.TEXT, "TEXT"),
-    }.get(field.cpp_type, (options.SIZE, "SIZE") if path == "max_payload" else (options.COUNT, "N"))
+    kind, metavar = _kind_of(field)
     return click.option(
         f"--{flag}", type=kind, metavar=metavar, multiple=is_repeated(field), help=help
     )
 
 
+def _kind_of(field: Any) -> tuple[Any, str]:
+    """A value of OFF returns the setting to its default."""
+    if field.message_type:
+        return options.parsed_by("duration", lambda text: _duration(field.name, text)), "DURATION"
+    kind, metavar = {
+        FieldDescriptor.CPPTYPE_DOUBLE: (click.FLOAT, "NUMBER"),
+        FieldDescriptor.CPPTYPE_STRING: (options.TEXT, "TEXT"),
+    }.get(field.cpp_type, (options.SIZE, "SIZE") if field.name in SIZES else (options.COUNT, "N"))
+    if field.name not in OFF_AT_ZERO:
+        return kind, metavar
+    # A tenant's limit needs its zero, or the queue's would apply.
+    off = OFF if field.cpp_type == FieldDescriptor.CPPTYPE_STRING else 0
+    return options.parsed_by(kind.name, lambda text: off if is_off(text) else kind(text)), metavar
+
+
+def _duration(name: str, text: str) -> object:
+    duration = parse_duration_setting(name, text)
+    return OFF if duration is None else duration
+
+
 queue_settings = options.together(
-    *(_option(path, field, _HELP.get(path)) for path, field in settings())
+    *(_option(path, field, _HELP.get(path)) for path, field in settings_of())
 )
 tenant_limits = options.together(
     *(
         _option(name, field, _HELP.get(f"per_tenant.{name}"))
-        for name, field in settings(TenantLimits.DESCRIPTOR)
+        for name, field in settings_of(TenantLimits.DESCRIPTOR)
     )
 )

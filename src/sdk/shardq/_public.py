@@ -7,6 +7,7 @@ from shardq._client.outbox.within import AsyncWithin, Within, Written
 from shardq._client.producing import EnqueueCounts, Enqueued, TaskFailed
 from shardq._client.queues import (
     Cluster,
+    Erasure,
     Queue,
     QueueMinute,
     QueueSettings,
@@ -15,6 +16,8 @@ from shardq._client.queues import (
     WorkerStatus,
 )
 from shardq._client.schedules import Firing, Schedule, SkippedTicks
+from shardq._client.settings.changes import SettingChange
+from shardq._client.settings.methods import SettingsPlan
 from shardq._client.tenants import Breaker, Tenant, TenantLimits
 from shardq._consumer.stream import TaskStream
 from shardq._functions.declared import declare
@@ -64,6 +67,7 @@ __all__ = [
     "Done",
     "EnqueueCounts",
     "Enqueued",
+    "Erasure",
     "Error",
     "ErrorGroup",
     "Fail",
@@ -92,6 +96,8 @@ __all__ = [
     "Retry",
     "RunAgain",
     "Schedule",
+    "SettingChange",
+    "SettingsPlan",
     "Shard",
     "SkippedTicks",
     "Step",

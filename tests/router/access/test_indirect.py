@@ -2,6 +2,7 @@
 
 import pytest
 
+import shardq
 from shardq.v1 import task_pb2 as tasks
 from shardq.v1.task_service_pb2 import PullRequest
 from tests.support.stubs import fails_with, settlement
@@ -160,3 +161,24 @@ def test_naming_a_queue_for_notices_needs_the_right_to_produce_to_it(secured, ou
     with denied("administer"):
         secured.caller("worker").configure(ours, on_dead=ours, idle_expiry={"seconds": 60})
     assert secured.caller("admin").configure(ours, on_dead=f"{ours}.alerts").on_dead
+
+
+def test_a_file_is_compared_by_a_reader_and_applied_only_whole(secured, ours, theirs, tmp_path):
+    def client_of(token):
+        certificate, key = secured.client_identity
+        tls = {"tls_ca": secured.nodes_ca.certificate, "tls_cert": certificate, "tls_key": key}
+        return shardq.Client(secured.target, token=secured.tokens[token], **tls)
+
+    path = tmp_path / "shardq.toml"
+    path.write_text("".join(f'[queues."{name}"]\nburst = 1\n' for name in (ours, theirs)))
+    for token, refused in (("viewer", 2), ("admin", 1)):
+        with client_of(token) as client:
+            plan = client.plan_settings(path)
+            assert (len(plan.changes), len(plan.denied)) == (2, refused)
+            with pytest.raises(shardq.PermissionDenied):
+                client.apply_settings(plan)
+    with fails_with("NOT_FOUND"):
+        secured.api.stats(ours)
+    secured.api.configure(theirs, burst=1)
+    with client_of("admin") as client:
+        assert theirs not in client.export_settings()

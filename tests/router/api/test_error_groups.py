@@ -119,4 +119,4 @@ def test_errors_are_grouped_by_kind_and_any_cut_is_stated(cluster, api, queue):
     assert "Not shown: 181 tasks with 181 rarer errors" in cli("errors", queue).output
     rows = cli.table("errors", queue, "--by-kind")[1:]
     assert [row[:2] for row in rows] == [["280", "order * not found"], ["20", "card declined"]]
-    assert "280 retried" in cli("bulk", "retry", queue, "--error-kind", rows[0][1]).output
+    assert "280 retried" in cli("bulk", "retry", queue, "--error-kind", rows[0][1], "--yes").output

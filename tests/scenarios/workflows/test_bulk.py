@@ -43,7 +43,7 @@ def test_stopping_a_tenant_sets_off_no_refund(
     shop.deploy(order)
     begin_waiting(shop, 60)
     # At this rate it takes several batches, as a large tenant does at any rate.
-    cli("bulk", action, "--tenant", shop.tenant, "--rate", 400)
+    cli("bulk", action, "--tenant", shop.tenant, "--rate", 400, "--yes")
     assert_all_stopped(shop, action, failures)
 
 

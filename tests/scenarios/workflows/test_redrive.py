@@ -43,13 +43,13 @@ def test_redriving_all_that_is_dead_charges_each_order_once(shop, outage, every_
 
 def test_redriving_only_the_steps_revives_their_workflows(shop, outage, cli, with_and_without_keys):
     outage()
-    assert cli.json("bulk", "retry", shop.charge.queue)["changed"] == ORDERS
+    assert cli.json("bulk", "retry", shop.charge.queue, "--yes")["changed"] == ORDERS
     assert_each_charged_once(shop)
 
 
 def test_redriving_only_the_workflows_leaves_no_step_to_redrive(shop, outage, cli):
     outage()
-    cli("bulk", "retry", shop.queue)
+    cli("bulk", "retry", shop.queue, "--yes")
     shop.until_stored(ORDERS, shop.queue, state="done")
     assert cli.json("bulk", "retry", shop.charge.queue)["matched"] == 0
     assert_each_charged_once(shop)

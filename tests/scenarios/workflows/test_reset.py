@@ -188,6 +188,7 @@ def test_the_command_lists_the_steps_in_a_dry_run_and_then_resets(shop, cli, ord
 
     listed = cli(*command, "--dry-run").stdout
     assert [step.name in listed for step in record] == [False, True, True]
+    assert "would forget 2 steps" in cli(*command, status=2).stderr
     assert shop.steps() == record
 
     cli(*command, "--yes")

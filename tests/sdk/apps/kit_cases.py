@@ -172,3 +172,33 @@ def test_the_workflows_page_runs_through_days_of_timers(shardq_kit):
         ("refund", None),
         ("order", "refunded"),
     ]
+
+
+def test_a_file_of_settings_is_applied_and_its_limits_hold_up_no_run(shardq_kit, tmp_path):
+    (path := tmp_path / "shardq.toml").write_text(
+        """
+        [queues.mail]
+        rate_limit = 50
+        max_leased = 2
+        max_pending = 100
+        breaker = {}
+        on_dead = "alerts"
+        per_tenant = { rate_limit = 20 }
+        [schedules.digest]
+        queue = "mail"
+        every = "1d"
+        """
+    )
+    shardq_kit.apply(path)
+    worker = shardq.Worker(shardq_kit.client)
+
+    @worker.handler("mail")
+    def send(task):
+        return shardq.Fail("no address") if task.payload is None else None
+
+    for number in range(6):
+        shardq_kit.client.enqueue("mail", number, tenant="acme" * (number % 2))
+    assert len(shardq_kit.run(worker)) == 6
+    assert len(shardq_kit.run(worker, advance=timedelta(hours=25))) == 1
+    assert [task.payload["error"] for task in shardq_kit.enqueued("alerts")] == ["no address"]
+    assert shardq_kit.client.plan_settings(path).changes == []

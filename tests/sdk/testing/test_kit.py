@@ -30,4 +30,4 @@ def test_a_users_project_passes_its_tests(tmp_path):
     files = ["test_shop.py", "kit_cases.py"]
     command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'tmp'}", *files]
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=280)
-    assert ran.returncode == 0 and "15 passed" in ran.stdout, ran.stdout + ran.stderr
+    assert ran.returncode == 0 and "16 passed" in ran.stdout, ran.stdout + ran.stderr

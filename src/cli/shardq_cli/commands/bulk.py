@@ -4,10 +4,12 @@ from typing import Any
 
 import click
 
+from shardq._cli.consent import ask_first, yes_option
+from shardq._cli.exits import Failure
 from shardq.v1 import admin_service_pb2 as admin
 from shardq_cli import options
 from shardq_cli.cli import Cli, client_command
-from shardq_cli.commands.operation import follow, no_wait, rate_option
+from shardq_cli.commands.operation import follow, no_wait, rate_option, watch
 from shardq_cli.showing.json_output import print_json
 from shardq_cli.showing.text import note
 from shardq_cli.showing.values import word
@@ -52,7 +54,8 @@ def _row(group: admin.ErrorGroup) -> dict[str, str]:
 def bulk() -> None:
     """Retry, cancel or delete all the tasks that match a filter.
 
-    The cluster does the work, and carries on if this command is interrupted.
+    Each counts the matches and asks first. The cluster then does the work, and carries on if this
+    command is interrupted.
 
     \b
     shardq bulk retry remind --error timeout --dry-run
@@ -64,6 +67,7 @@ selection = options.together(
     options.task_filter,
     click.option("--all", is_flag=True, help="Required if there is neither a queue nor a filter."),
     click.option("--dry-run", is_flag=True, help="Only count the matches."),
+    yes_option,
     rate_option,
     no_wait,
 )
@@ -99,6 +103,7 @@ def _run(
     request_type: Any,
     all: bool,
     dry_run: bool,
+    yes: bool,
     rate: float | None,
     no_wait: bool,
     **wanted: Any,
@@ -106,5 +111,29 @@ def _run(
     wanted = options.given(wanted)
     if not (wanted or all):
         raise click.UsageError("Name a queue or a filter, or say --all for every task there is.")
-    request = request_type(filter=wanted, all=all, dry_run=dry_run, rate=rate)
-    follow(cli, cli.ask(request).operation, no_wait)
+    request = request_type(filter=wanted, all=all, dry_run=dry_run or not yes, rate=rate)
+    started = cli.ask(request).operation
+    if not (dry_run or yes):
+        count = watch(cli, started)
+        if count.state != admin.OPERATION_STATE_DONE:
+            raise Failure("The count was stopped before its end, so nothing was changed.")
+        ask_first(*_consequences(count), yes=False)
+        # A confirmation leaves alone what has come since the count.
+        started = cli.ask(admin.ConfirmOperationRequest(id=count.id, rate=rate or 0)).operation
+    follow(cli, started, no_wait)
+
+
+def _consequences(count: admin.Operation) -> list[str]:
+    state = word(count.filter, "state")
+    tasks = counted(count.matched, f"{state} task".lstrip())
+    tasks += f" of {count.filter.queue}" if count.filter.queue else ", from any queue"
+    if count.kind == admin.OPERATION_KIND_DELETE:
+        if {field.name for field, _ in count.filter.ListFields()} <= {"tenant"}:
+            whose = "the tenant's" if count.filter.tenant else "all"
+            return [f"This erases {tasks}, and {whose} chains."]
+        verb = "erases"
+    elif count.kind == admin.OPERATION_KIND_CANCEL:
+        verb = "cancels"
+    else:
+        verb = "ends the wait of" if state == "pending" else "reruns"
+    return [f"This {verb} {tasks}."] if count.matched else []

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from shardq._cli.consent import ask_first, yes_option
 from shardq._cli.exits import Failure
 from shardq.limits import MAX_CHAIN_STEPS
 from shardq.v1 import chain_service_pb2 as api
@@ -92,7 +93,7 @@ def start(cli: Cli, file: io.BufferedIOBase, **typed: Any) -> None:
 
 def _read_steps(file: io.BufferedIOBase) -> list[api.NewStep]:
     steps = []
-    for line in (line for lines, _ in read_lines(file) for line in lines):
+    for line in (line for lines, _ in read_lines(file, arrays=False) for line in lines):
         try:
             steps.append(step_from_fields(line.text()))
             if len(steps) > MAX_CHAIN_STEPS:
@@ -137,19 +138,28 @@ def await_chain(cli: Cli, timeout: timedelta | None, **name: Any) -> None:
 @click.option("--only-step", is_flag=True, help="Keep the results of later steps that are done.")
 @click.option("--dry-run", is_flag=True, help="Only name the steps that would run.")
 @if_revision
-def retry(cli: Cli, dry_run: bool, **fields: Any) -> None:
+@yes_option
+def retry(cli: Cli, dry_run: bool, yes: bool, **fields: Any) -> None:
     """Run a failed, aborted or done chain again from a step.
 
-    Steps that are not done always follow, so this undoes an abort.
+    Steps that are not done always follow, so this undoes an abort. It asks first if a step that is
+    done would run again, unless --if-revision shows that you have looked.
     """
     request = api.RetryChainRequest(**fields)
     if dry_run:
         _preview_retry(cli, request)
-    else:
-        _confirm(cli, cli.ask(request).chain)
+        return
+    if request.from_step and not (yes or request.HasField("expect_revision")):
+        found, steps = _steps_to_run(cli, request)
+        if done := [step.name for step in steps if step.state == TASK_STATE_DONE]:
+            ask_first(
+                f"This reruns {counted(len(done), 'done step')}: {', '.join(done)}.", yes=False
+            )
+        request.expect_revision = found.revision
+    _confirm(cli, cli.ask(request).chain)
 
 
-def _preview_retry(cli: Cli, request: api.RetryChainRequest) -> None:
+def _steps_to_run(cli: Cli, request: api.RetryChainRequest) -> tuple[api.Chain, list[api.Step]]:
     # These load gRPC, which would slow down the start of every command.
     from shardq_cluster.errors import ApiError
     from shardq_cluster.values.chain_reruns import steps_to_run
@@ -158,9 +168,14 @@ def _preview_retry(cli: Cli, request: api.RetryChainRequest) -> None:
     if found.state in _UNENDED:
         raise Failure(f"Chain {found.id} is {word(found, 'state')}; abort it first.")
     try:
-        names = [step.name for step in steps_to_run(found, request.from_step, request.only_step)]
+        return found, steps_to_run(found, request.from_step, request.only_step)
     except ApiError as refusal:
         raise Failure(str(refusal)) from None
+
+
+def _preview_retry(cli: Cli, request: api.RetryChainRequest) -> None:
+    found, steps = _steps_to_run(cli, request)
+    names = [step.name for step in steps]
     undone = " The abort would be undone." * (found.state == api.CHAIN_STATE_ABORTED)
     cli.confirm(
         {"steps": names, "revision": found.revision},
@@ -189,7 +204,10 @@ def abort(cli: Cli, **name: Any) -> None:
 @click.option("--all", is_flag=True, help="Required if there is neither an ID nor a filter.")
 @click.option("--abort", is_flag=True, help="First abort those that wait or run.")
 @click.option("--dry-run", is_flag=True, help="Only count the matches.")
-def delete(cli: Cli, id: str | None, all: bool, abort: bool, dry_run: bool, **wanted: Any) -> None:
+@yes_option
+def delete(
+    cli: Cli, id: str | None, all: bool, abort: bool, dry_run: bool, yes: bool, **wanted: Any
+) -> None:
     """Erase a chain, or all that match a filter, with their steps' tasks.
 
     Exits with 1 if any has not ended, and so is kept. It is safe to repeat.
@@ -199,7 +217,13 @@ def delete(cli: Cli, id: str | None, all: bool, abort: bool, dry_run: bool, **wa
     shardq chain delete --tenant acme --abort
     """
     matched = deleted = kept = 0
-    for each in _selected(cli, id, all, options.given(wanted)):
+    selected = _selected(cli, id, all, options.given(wanted))
+    if not (id or dry_run or yes):
+        # Only those that were counted are erased.
+        selected = [api.Chain(id=it.id, resource=it.resource, state=it.state) for it in selected]
+        if count := sum(abort or each.state not in _UNENDED for each in selected):
+            ask_first(f"This erases {counted(count, 'chain')}, with every step's task.", yes=False)
+    for each in selected:
         matched += 1
         if each.state in _UNENDED and not abort:
             kept += 1

@@ -96,7 +96,7 @@ def follow(cli: Cli, started: admin.Operation, no_wait: bool) -> None:
         cli.confirm(started, started.id)
         return
     try:
-        ended = _watch(cli, started)
+        ended = watch(cli, started)
     except BaseException:
         note(
             f"The operation goes on. Use `shardq operation await {started.id}` "
@@ -113,7 +113,7 @@ def follow(cli: Cli, started: admin.Operation, no_wait: bool) -> None:
         raise Failure(f"Operation {ended.id} was stopped before its end.")
 
 
-def _watch(cli: Cli, latest: admin.Operation) -> admin.Operation:
+def watch(cli: Cli, latest: admin.Operation) -> admin.Operation:
     obstacle = ""
     with progress_bar() as advance:
         for _ in polling():

@@ -1,17 +1,20 @@
 """The commands for queues and their settings."""
 
-import sys
 from collections.abc import Iterator
+from copy import deepcopy
 from datetime import timedelta
 from typing import Any
 
 import click
 
+from shardq._cli.consent import ask_first, yes_option
+from shardq.protocol.settings import ERASING, settings_of
 from shardq.v1 import admin_service_pb2 as admin
 from shardq_cli import options
 from shardq_cli.cli import Cli, client_command
 from shardq_cli.commands.operation import follow, no_wait
-from shardq_cli.queue_options import queue_settings, settings, update_of
+from shardq_cli.connection import NeedsUpgrade
+from shardq_cli.queue_options import queue_settings, update_of
 from shardq_cli.showing.json_output import print_json
 from shardq_cli.showing.text import print_fields, say, suggestion
 from shardq_cli.showing.values import fields_of, word
@@ -98,10 +101,12 @@ def _minute_row(minute: admin.QueueMinute) -> dict[str, str]:
     multiple=True,
     help="Return a setting, such as rate-limit or breaker, to its default. May be repeated.",
 )
-def set_settings(cli: Cli, name: str, reset: tuple[str, ...], **typed: Any) -> None:
+@yes_option
+def set_settings(cli: Cli, name: str, reset: tuple[str, ...], yes: bool, **typed: Any) -> None:
     """Change a queue's settings, creating it if need be.
 
-    Settings that are not named keep their values.
+    Settings that are not named keep their values. It asks first if a shorter retention or idle
+    expiry would erase tasks.
 
     \b
     shardq queue set remind --max-attempts 5 --retention 7d --reset rate-limit
@@ -110,12 +115,24 @@ def set_settings(cli: Cli, name: str, reset: tuple[str, ...], **typed: Any) -> N
         admin.Queue.DESCRIPTOR, typed, list(map(_setting_named, reset)), "setting"
     )
     request = admin.UpdateQueueRequest(queue=admin.Queue(name=name, **chosen), update_mask=mask)
+    if set(mask.paths) & set(ERASING):
+        ask_first(*_erasures(cli, request), yes=yes)
     cli.show(cli.ask(request).queue)
+
+
+def _erasures(cli: Cli, request: admin.UpdateQueueRequest) -> list[str]:
+    trial = deepcopy(request)
+    trial.dry_run = True
+    try:
+        return [erasure.summary for erasure in cli.ask(trial).erasures]
+    except NeedsUpgrade:
+        return ["This may erase tasks. They cannot be counted until every node is upgraded."]
 
 
 def _setting_named(text: str) -> str:
     known = {
-        path.partition(".")[0].replace("_", "-"): path.partition(".")[0] for path, _ in settings()
+        path.partition(".")[0].replace("_", "-"): path.partition(".")[0]
+        for path, _ in settings_of()
     }
     known["per-tenant-breaker"] = "per_tenant.breaker"
     if text.replace("_", "-") not in known:
@@ -146,17 +163,20 @@ def _set_paused(cli: Cli, name: str, paused: bool) -> Any:
 
 @client_command(parent=queue)
 @click.argument("name")
-@click.option("--yes", is_flag=True, help="Do not ask, even if tasks would be lost.")
+@yes_option
 @no_wait
 def delete(cli: Cli, name: str, yes: bool, no_wait: bool) -> None:
     """Erase a queue, with its settings and all its tasks."""
     if not yes:
-        stats = cli.ask(admin.GetQueueRequest(name=name)).stats
-        unfinished = stats.pending + stats.leased + stats.parked + stats.dead
-        if unfinished or stats.unreachable_shards:
-            loss = f"{name} has {counted(unfinished, 'unfinished task')}"
-            loss += ", and maybe more on shards out of reach" * bool(stats.unreachable_shards)
-            if not sys.stdin.isatty():
-                raise click.UsageError(f"{loss}. Add --yes to erase it anyway.")
-            click.confirm(f"{loss}. Erase it?", abort=True, err=True)
+        ask_first(*_losses(name, cli.ask(admin.GetQueueRequest(name=name)).stats), yes=False)
     follow(cli, cli.ask(admin.DeleteQueueRequest(name=name)).operation, no_wait)
+
+
+def _losses(name: str, stats: admin.QueueStats) -> list[str]:
+    counts = {
+        "unfinished task": stats.pending + stats.leased + stats.parked + stats.dead,
+        "done or cancelled task": stats.done + stats.cancelled,
+    }
+    losses = [counted(count, noun) for noun, count in counts.items() if count]
+    losses += ["the tasks on shards that are out of reach"] * bool(stats.unreachable_shards)
+    return [f"This erases {name}, with {' and '.join(losses)}."] if losses else []

@@ -6,6 +6,7 @@ from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import ReadSettings, Request, SettingsList
 from shardq_cluster.v1.records_pb2 import QueueSettings
 from shardq_cluster.values.erasures import shortened, summary_of
+from shardq_cluster.values.time_fields import mend_durations
 from shardq_router.reports.paging import (
     ask_for_counts,
     ask_some,
@@ -70,4 +71,5 @@ def _has_choices(settings: QueueSettings) -> bool:
 
 def _shown(settings: QueueSettings) -> api.ChosenSettings:
     overrides = settings.tenant_limits if settings.tenant else None
-    return api.ChosenSettings(queue=settings.queue, tenant=settings.tenant, overrides=overrides)
+    shown = api.ChosenSettings(queue=settings.queue, tenant=settings.tenant, overrides=overrides)
+    return mend_durations(shown)

@@ -2,6 +2,7 @@
 
 import click
 
+from shardq._cli.apply import apply as apply_command
 from shardq._cli.celery import celery as celery_command
 from shardq._cli.outbox import outbox as outbox_command
 from shardq._cli.push import push as push_command
@@ -17,6 +18,7 @@ from shardq._cli.workflow import workflow as workflow_command
         worker_command,
         workflow_command,
         schema_command,
+        apply_command,
         push_command,
         outbox_command,
         celery_command,

@@ -1,8 +1,12 @@
 """How a command ends. Scripts rely on these numbers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 import click
+
+from shardq import errors
 
 
 class Exit(IntEnum):
@@ -20,3 +24,19 @@ class Failure(click.ClickException):
     def __init__(self, message: str, status: Exit = Exit.FAILED) -> None:
         super().__init__(message)
         self.exit_code = int(status)  # type: ignore[misc]
+
+
+_STATUSES = {
+    errors.NotFound: Exit.NOT_FOUND,
+    errors.InvalidArgument: Exit.USAGE,
+    errors.Unavailable: Exit.UNAVAILABLE,
+    errors.DeadlineExceeded: Exit.UNAVAILABLE,
+}
+
+
+@contextmanager
+def explaining_errors() -> Iterator[None]:
+    try:
+        yield
+    except errors.Error as error:
+        raise Failure(str(error), _STATUSES.get(type(error), Exit.FAILED)) from None

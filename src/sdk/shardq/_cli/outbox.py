@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import shardq
+from shardq._cli.consent import ask_first, yes_option
 from shardq._cli.exits import Exit, Failure
 from shardq._cli.options import json_option, metrics_address, metrics_option, target_option
 from shardq._cli.terminal import inert
@@ -150,12 +151,20 @@ def retry(ids: tuple[int, ...], every: bool, postgres: str) -> None:
 
 @outbox.command()
 @_chosen
+@yes_option
 @_postgres()
-def discard(ids: tuple[int, ...], every: bool, postgres: str) -> None:
+def discard(ids: tuple[int, ...], every: bool, yes: bool, postgres: str) -> None:
     """Delete refused calls."""
     check_choice(ids, every)
     with _opened(postgres) as store:
+        if every:
+            ask_before_discarding_all(store, yes)
         change_refused(store, "discard", ids, every, click.echo)
+
+
+def ask_before_discarding_all(store: "Storage", yes: bool) -> None:
+    if not yes and (count := store.counts().refused):
+        ask_first(f"This erases {count:,} refused {'call' if count == 1 else 'calls'}.", yes=False)
 
 
 def check_choice(ids: tuple[int, ...], every: bool) -> None:

@@ -4,15 +4,13 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
 
 import shardq
-from shardq import errors
-from shardq._cli.exits import Exit, Failure
+from shardq._cli.consent import ask_first, yes_option
+from shardq._cli.exits import Exit, Failure, explaining_errors
 from shardq._cli.options import json_option, target_option
 from shardq._cli.terminal import inert
 
@@ -20,12 +18,6 @@ if TYPE_CHECKING:
     from shardq._workflows.check import Verdict
 
 _STEPS_SHOWN = 50
-_STATUSES = {
-    errors.NotFound: Exit.NOT_FOUND,
-    errors.InvalidArgument: Exit.USAGE,
-    errors.Unavailable: Exit.UNAVAILABLE,
-    errors.DeadlineExceeded: Exit.UNAVAILABLE,
-}
 
 
 @click.group()
@@ -59,7 +51,7 @@ def check(app: str, as_json: bool, target: str | None) -> None:
         async with async_twin(worker.client) as client:
             await check_runs(wakers, client, report.add)
 
-    with _explaining_errors():
+    with explaining_errors():
         worker.registry.check()
         try:
             asyncio.run(run())
@@ -114,7 +106,7 @@ class _Report:
     help="The first step to forget, as `shardq steps` names it.",
 )
 @click.option("--dry-run", is_flag=True, help="Only list what would be forgotten.")
-@click.option("--yes", is_flag=True, help="Do not ask. Without a terminal it never does.")
+@yes_option
 @json_option
 @target_option
 def reset(
@@ -134,10 +126,12 @@ def reset(
     \b
     shardq workflow reset order order-81 --to 3:ship --dry-run
     """
-    with _explaining_errors(), shardq.Client(target) as client:
-        if asks := sys.stdin.isatty() and not (yes or dry_run or as_json):
-            _list(client.reset(queue, key, group=group, to_step=to_step, dry_run=True))
-            click.confirm("Forget these steps, so that they may run again?", abort=True)
+    with explaining_errors(), shardq.Client(target) as client:
+        if asks := not (yes or dry_run):
+            steps = client.reset(queue, key, group=group, to_step=to_step, dry_run=True)
+            if not as_json:
+                _list(steps)
+            ask_first(_would_forget(steps), yes=False)
         steps = client.reset(queue, key, group=group, to_step=to_step, dry_run=dry_run)
     if as_json:
         fields = ("name", "kind", "state", "queue", "group", "key", "id")
@@ -145,9 +139,16 @@ def reset(
         return
     if not asks:
         _list(steps)
-    count = f"{len(steps):,} {'step' if len(steps) == 1 else 'steps'}"
-    done = f"Reset {key} in {queue}. It has forgotten {count}, which may run again."
-    click.echo(inert(f"A reset would forget {count}, which may run again." if dry_run else done))
+    done = f"Reset {key} in {queue}. It has forgotten {_counted(steps)}, which may run again."
+    click.echo(inert(_would_forget(steps) if dry_run else done))
+
+
+def _would_forget(steps: "list[shardq.FlowStep]") -> str:
+    return f"A reset would forget {_counted(steps)}, which may run again."
+
+
+def _counted(steps: "list[shardq.FlowStep]") -> str:
+    return f"{len(steps):,} {'step' if len(steps) == 1 else 'steps'}"
 
 
 def _list(steps: "list[shardq.FlowStep]") -> None:
@@ -157,11 +158,3 @@ def _list(steps: "list[shardq.FlowStep]") -> None:
         click.echo(f"{name:{max(map(len, names))}}  {step.kind:5}  {state}")
     if more := len(steps) - len(names):
         click.echo(f"and {more:,} more; --json lists all")
-
-
-@contextmanager
-def _explaining_errors() -> Iterator[None]:
-    try:
-        yield
-    except errors.Error as error:
-        raise Failure(str(error), _STATUSES.get(type(error), Exit.FAILED)) from None

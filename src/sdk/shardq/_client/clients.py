@@ -13,12 +13,15 @@ from shardq._client.outbox.within import AsyncWithin, Within
 from shardq._client.producing import Producing
 from shardq._client.queues import Queues
 from shardq._client.schedules import Schedules
+from shardq._client.settings.methods import Settings
 from shardq._client.tasks import Tasks
 from shardq._client.tenants import Tenants
 from shardq._transport.runtimes import Asyncio, Blocking
 
 
-class Methods(Producing, Consuming, Tasks, Queues, Tenants, Bulk, Schedules, Chains, Declaring):
+class Methods(
+    Producing, Consuming, Tasks, Queues, Tenants, Bulk, Schedules, Chains, Declaring, Settings
+):
     pass
 
 

@@ -91,6 +91,18 @@ class Queue(QueueSettings):
 
 
 @dataclass(frozen=True)
+class Erasure:
+    """What a shorter retention, dead retention or idle expiry does to the tasks that are stored."""
+
+    setting: str
+    # Those that it erases sooner than they would have gone, and how many of them at once.
+    tasks: int
+    at_once: int
+    unreachable_shards: list[str]
+    summary: str
+
+
+@dataclass(frozen=True)
 class Shard:
     name: str
     serving: bool
@@ -147,20 +159,22 @@ class QueueMinute:
 
 class Queues(Base):
     @operation
-    async def update_queue(self, name: str, **settings: Unpack[QueueChanges]) -> QueueSettings:
-        """Change the settings that are given. None returns one to its default."""
-        fields: dict[str, Any] = dict(settings)
-        if isinstance(fields.get("topics"), str):
-            raise InvalidArgument("topics is one str; must be a list of patterns")
-        if isinstance(breaker := fields.get("breaker"), Breaker):
-            fields["breaker"] = build(api.Breaker, **asdict(breaker))
-        if isinstance(per_tenant := fields.get("per_tenant"), TenantLimits):
-            fields["per_tenant"] = limits_message(**vars(per_tenant))
-        request = api.UpdateQueueRequest(
-            queue=build(api.Queue, name=name, **fields),
-            update_mask=FieldMask(paths=fields) if fields else None,
-        )
+    async def update_queue(
+        self, name: str, *, max_erased: int | None = None, **settings: Unpack[QueueChanges]
+    ) -> QueueSettings:
+        """Change the settings that are given. None returns one to its default.
+
+        A shorter retention or idle expiry also erases stored tasks. If that is more than
+        `max_erased` of them, it raises FailedPrecondition and changes nothing.
+        """
+        request = _update_of(name, dict(settings), max_erased=max_erased)
         return to_record(QueueSettings, (await self.caller.call(request)).queue)
+
+    @operation
+    async def count_erasures(self, name: str, **settings: Unpack[QueueChanges]) -> list[Erasure]:
+        """What `update_queue` would erase with these settings. This changes nothing."""
+        response = await self.caller.call(_update_of(name, dict(settings), dry_run=True))
+        return [to_record(Erasure, erasure) for erasure in response.erasures]
 
     @operation
     async def get_queue(self, name: str) -> Queue:
@@ -193,3 +207,18 @@ class Queues(Base):
     async def get_cluster(self) -> Cluster:
         """Report on each shard."""
         return to_record(Cluster, await self.caller.call(api.GetClusterRequest()))
+
+
+def _update_of(name: str, fields: dict[str, Any], **options: Any) -> api.UpdateQueueRequest:
+    if isinstance(fields.get("topics"), str):
+        raise InvalidArgument("topics is one str; must be a list of patterns")
+    if isinstance(breaker := fields.get("breaker"), Breaker):
+        fields["breaker"] = build(api.Breaker, **asdict(breaker))
+    if isinstance(per_tenant := fields.get("per_tenant"), TenantLimits):
+        fields["per_tenant"] = limits_message(**vars(per_tenant))
+    return build(
+        api.UpdateQueueRequest,
+        queue=build(api.Queue, name=name, **fields),
+        update_mask=FieldMask(paths=fields) if fields else None,
+        **options,
+    )

@@ -15,6 +15,8 @@ from shardq.v1.admin_service_pb2 import Queue
 OFF = "off"
 # The shorter one of these is, the sooner tasks are erased.
 ERASING = ("retention", "dead_retention", "idle_expiry")
+# In bytes.
+SIZES = ("max_payload",)
 # Off by default, and when they are zero or empty.
 OFF_AT_ZERO = (
     "rate_limit",

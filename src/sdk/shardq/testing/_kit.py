@@ -1,6 +1,7 @@
 """Runs a worker's handlers on the test's own thread, against the real rules."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -21,6 +22,7 @@ from shardq.errors import FailedPrecondition, NotFound
 from shardq.testing._calls import Calls
 from shardq.testing._clock import Clock
 from shardq.testing._databases import Databases
+from shardq.testing._limits import limits_lifted
 from shardq.testing._loops import OwnLoop, RunningLoop
 from shardq.v1.task_service_pb2 import PullRequest
 
@@ -43,6 +45,10 @@ class Kit:
         self._forward_outboxes()
         matching.setdefault("state", "pending")
         return sorted(self.client.list_tasks(queue, **matching), key=lambda task: task.due_time)
+
+    def apply(self, file: str | os.PathLike[str]) -> None:
+        """Give the cluster the settings and schedules of a file, as `shardq apply --yes` does."""
+        self.client.apply_settings(self.client.plan_settings(file), may_erase=True)
 
     def relay(self, connection: Any) -> Any:
         """Forward the outbox's calls that this connection can see. Await it for an async one.
@@ -103,7 +109,7 @@ class Kit:
         left = to_duration(advance, "advance")
         ran: list[Task] = []
         calls = Calls(self.client, worker.registry, loop, _host_of(worker))
-        async with calls.started():
+        async with calls.started(), limits_lifted(self.client.caller):
             self._clock.settle()
             while len(ran) < _MOST_DELIVERIES:
                 before = len(ran)
