@@ -28,6 +28,7 @@ from shardq_broker.turn.turn import Command, Stage
 from shardq_cluster.errors import ApiError
 from shardq_cluster.format.identity import SLOT_COUNT
 from shardq_cluster.format.times import SECOND
+from shardq_cluster.link.max_payloads import MaxPayloads
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import Reply, Request
 from shardq_router.requests.settle import settle
@@ -75,6 +76,7 @@ def _every_slot():
 class _Topology:
     owners = ("a",) * SLOT_COUNT
     level = LEVEL
+    max_payloads = MaxPayloads([{}])
 
     def __init__(self):
         self.leaders = {"a": None}
