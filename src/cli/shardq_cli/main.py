@@ -20,6 +20,7 @@ _SECTIONS = {
     "Tasks": {
         "produce": "enqueue publish call",
         "task": "get await reschedule cancel signal tasks",
+        "output": "output",
         "schema": "schema",
     },
     "Workflows": {

@@ -27,6 +27,7 @@ from shardq._functions.handle import TaskHandle
 from shardq._model.chain import Chain, ChainFailed, Step, StepStatus, TaskRef
 from shardq._model.new_task import NewTask
 from shardq._model.outcomes import Done, Fail, NotNow, Outcome, Park, Retry, RunAgain
+from shardq._model.output import OutputItem
 from shardq._model.steps import FlowStatus, FlowStep, Parent, StepFailed, WorkflowError
 from shardq._model.task import Attempt, Task
 from shardq._relay.lifespan import Lifespan
@@ -83,6 +84,7 @@ __all__ = [
     "NotNow",
     "Operation",
     "Outcome",
+    "OutputItem",
     "Parent",
     "Park",
     "Pending",

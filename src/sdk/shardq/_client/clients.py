@@ -10,6 +10,7 @@ from shardq._client.consuming import Consuming
 from shardq._client.declaring import Declaring
 from shardq._client.faces import AsyncFace, BlockingFace
 from shardq._client.outbox.within import AsyncWithin, Within
+from shardq._client.output import Output
 from shardq._client.producing import Producing
 from shardq._client.queues import Queues
 from shardq._client.schedules import Schedules
@@ -20,7 +21,17 @@ from shardq._transport.runtimes import Asyncio, Blocking
 
 
 class Methods(
-    Producing, Consuming, Tasks, Queues, Tenants, Bulk, Schedules, Chains, Declaring, Settings
+    Producing,
+    Consuming,
+    Tasks,
+    Output,
+    Queues,
+    Tenants,
+    Bulk,
+    Schedules,
+    Chains,
+    Declaring,
+    Settings,
 ):
     pass
 

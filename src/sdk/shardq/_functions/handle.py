@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Generic, TypeVar
 
@@ -11,6 +12,7 @@ from shardq._client.outbox.within import Written
 from shardq._client.producing import TaskFailed
 from shardq._codec import decode
 from shardq._functions.signature import Signature
+from shardq._model.output import OutputItem
 from shardq._model.task import Task
 from shardq._model.times import Span, positive_seconds, to_cluster_time
 from shardq._transport.runtimes import finish
@@ -52,6 +54,13 @@ class TaskHandle(Generic[R]):
         ended = self._client.wait(self.queue, self.key, group=self.group, timeout=timeout)
         return self._result_of(ended)
 
+    def stream(self, *, after: int = 0, timeout: Span | None = None) -> Iterator[OutputItem]:
+        """Yield what the function emits until the task ends, as `Client.stream_output` does."""
+        finish(self._await_arrival(self._client.caller, timeout))
+        yield from self._client.stream_output(
+            self.queue, self.key, group=self.group, after=after, timeout=timeout
+        )
+
     def get(self) -> Task:
         """The task as it stands now."""
         return self._ready().get(self.queue, self.key, group=self.group)
@@ -76,6 +85,16 @@ class TaskHandle(Generic[R]):
         client = async_twin(self._client)
         ended = await client.wait(self.queue, self.key, group=self.group, timeout=timeout)
         return self._result_of(ended)
+
+    async def stream_async(
+        self, *, after: int = 0, timeout: Span | None = None
+    ) -> AsyncIterator[OutputItem]:
+        client = async_twin(self._client)
+        await self._await_arrival(client.caller, timeout)
+        async for item in client.stream_output(
+            self.queue, self.key, group=self.group, after=after, timeout=timeout
+        ):
+            yield item
 
     async def get_async(self) -> Task:
         client = await self._ready_async()
@@ -104,6 +123,9 @@ class TaskHandle(Generic[R]):
 
     async def _ready_async(self) -> AsyncClient:
         return async_twin(self._client)
+
+    async def _await_arrival(self, caller: Caller, timeout: Span | None) -> None:
+        """Only a task from the outbox may be on its way."""
 
     def _result_of(self, ended: Task) -> R:
         if ended.state != "done":
@@ -172,11 +194,19 @@ class OutboxHandle(TaskHandle[R]):
         error.reason = Reason.KEY_OF_OTHER_TENANT
         return error
 
-    async def _wait(self, caller: Caller, timeout: Span | None) -> Task:
+    async def _await_arrival(self, caller: Caller, timeout: Span | None) -> None:
+        await self._wait(caller, timeout, GetTaskRequest)
+
+    async def _wait(
+        self,
+        caller: Caller,
+        timeout: Span | None,
+        kind: type[AwaitRequest | GetTaskRequest] = AwaitRequest,
+    ) -> Task:
         """After a rollback the task never comes, so without a `timeout` the client's applies."""
         seconds = math.inf if timeout is None else positive_seconds(timeout, "timeout")
         patience = caller.timeout if timeout is None else seconds
-        request = AwaitRequest(queue=self.queue, key=self.key, group=self.group)
+        request = kind(queue=self.queue, key=self.key, group=self.group)
         began = time.monotonic()
         while (waited := time.monotonic() - began) < patience:
             try:
