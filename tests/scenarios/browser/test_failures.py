@@ -1,12 +1,11 @@
 """What failed, as Dead, a chain's card and the charts tell it."""
 
-import time
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
 import shardq
-from tests.broker.reports.history.planting import figures, plant
 from tests.router.console.scenes import kill_each, spawn, task_step
 from tests.scenarios.browser.controls import button
 from tests.sdk.conftest import gate
@@ -102,20 +101,19 @@ def test_a_step_that_is_cancelled_between_retries_was_cancelled(api, queue, page
 
 def test_the_charts_of_a_new_cluster_show_counts_and_the_peak(make_cluster, open_page, screenshots):
     cluster = make_cluster(shards=1)
-    api, page, now = cluster.api, open_page(cluster.http), int(time.time()) // 60
-    api.enqueue("mail", "k")
+    api, page = cluster.api, open_page(cluster.http)
+    api.fill("mail", 300)
+    *sent, first, second = api.pull_exactly("mail", 300)
+    api.complete_all(sent)
+    for task in first, second:
+        api.settle(task, "fail", permanent=True)
     page.goto("/queue?name=mail")
     captions, failed = page.locator(".chart svg").first, page.locator("[data-measure=failed] b")
-    expect(captions).to_contain_text("1m ago")
-    expect(page.locator("rect.unknown")).to_have_count(0)
-
-    minutes = {now - ago: figures(pending=1) for ago in range(1, 9)}
-    minutes[now - 5] = figures(enqueued=300, completed=300, failed=2, pending=1, surge=299)
-    plant(cluster, {"mail": minutes})
-    page.reload()
     expect(failed).to_have_text("2")
     expect(page.locator("[data-measure=peak] b")).to_have_text("300")
-    expect(captions).not_to_contain_text("1h ago")
-    api.settle(api.pull_one("mail"), "fail", retry_delay=seconds(3600))
+    expect(captions).to_contain_text(re.compile(r"\dm ago"))
+    expect(page.locator("rect.unknown")).to_have_count(0)
+
+    kill_each(api, "mail", ["bounced"], "later")
     expect(failed).to_have_text("3")
     page.screenshot(path=screenshots / "charts-new.png")

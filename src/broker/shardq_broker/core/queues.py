@@ -141,10 +141,13 @@ class QueueState:
     def note_depth(self) -> None:
         self._most_pending = max(self._most_pending, self.pending())
 
+    def surge(self) -> int:
+        """How many more tasks have been pending, since `take_surge`, than are now."""
+        return max(self._most_pending - self.pending(), 0)
+
     def take_surge(self) -> int:
-        """How many more tasks have been pending, since the last call, than are now."""
-        most, self._most_pending = self._most_pending, self.pending()
-        return max(most - self._most_pending, 0)
+        surge, self._most_pending = self.surge(), self.pending()
+        return surge
 
     def live_lanes(self) -> list[int]:
         """The lanes that have pending or leased tasks."""

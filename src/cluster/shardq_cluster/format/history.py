@@ -7,6 +7,7 @@ events, and the gauges of the entry before it. An hour starts with all its gauge
 from collections.abc import Iterable, Sequence
 
 from shardq_cluster.format.times import SECOND
+from shardq_cluster.v1.link_pb2 import MinuteSample
 from shardq_cluster.v1.records_pb2 import HistoryEntries
 
 MINUTE = 60 * SECOND
@@ -34,6 +35,15 @@ _ENTRY_LENGTH = 1 + FIGURES.index(SURGE)
 def combine(parts: Iterable[Sequence[int]]) -> Figures:
     columns = zip(*parts, strict=True)
     return tuple([how(column) for how, column in zip(_COMBINERS, columns, strict=True)])
+
+
+def figures_in(sample: MinuteSample, part: slice = slice(None)) -> list[Figures]:
+    """For each of its queues. A broker below level 3 sends no surges."""
+    size, surges = FIGURES.index(SURGE), sample.surges
+    return [
+        (*sample.numbers[index * size : (index + 1) * size], surges[index] if surges else 0)
+        for index in range(len(sample.queues))[part]
+    ]
 
 
 def entry(minute: int, figures: Figures) -> bytes:

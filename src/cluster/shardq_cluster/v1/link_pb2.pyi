@@ -2171,6 +2171,7 @@ class ReadHistory(_message.Message):
 
     QUEUES_FIELD_NUMBER: _builtins.int
     HOURS_FIELD_NUMBER: _builtins.int
+    RUNNING_QUEUES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def queues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Empty: answer only with the minutes that are known."""
@@ -2179,15 +2180,20 @@ class ReadHistory(_message.Message):
     def hours(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Since 1970."""
 
+    @_builtins.property
+    def running_queues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Also answer with `sample`, for these queues' minute so far, if the shard has watched all of it."""
+
     def __init__(
         self,
         *,
         queues: _abc.Iterable[_builtins.str] | None = ...,
         hours: _abc.Iterable[_builtins.int] | None = ...,
+        running_queues: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hours", b"hours", "queues", b"queues"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hours", b"hours", "queues", b"queues", "running_queues", b"running_queues"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

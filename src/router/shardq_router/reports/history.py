@@ -14,11 +14,12 @@ from shardq_cluster.format.history import (
     NOTHING,
     Figures,
     combine,
+    figures_in,
     minutes_of,
 )
 from shardq_cluster.format.times import SECOND, duration, micros, timestamp
 from shardq_cluster.link.shard_client import PATIENCE_SECONDS, ShardClient, raise_error
-from shardq_cluster.v1.link_pb2 import HistoryRows, ReadHistory, Request
+from shardq_cluster.v1.link_pb2 import HistoryRows, MinuteSample, ReadHistory, Request
 from shardq_router.reports.paging import out_of_reach
 from shardq_router.requests import validate
 
@@ -31,7 +32,8 @@ async def read_history(
     shards: ShardClient, request: GetQueueHistoryRequest
 ) -> GetQueueHistoryResponse:
     queues, count = _checked(request)
-    replies, missing = await shards.ask_all(Request(read_history=ReadHistory()))
+    overview = ReadHistory(running_queues=queues)
+    replies, missing = await shards.ask_all(Request(read_history=overview))
     if not replies:
         raise out_of_reach(missing)
     held = {shard: set(reply.history.minutes) for shard, reply in replies.items()}
@@ -47,7 +49,21 @@ async def read_history(
             reply = await shards.ask(shard, Request(read_history=asked), PATIENCE_SECONDS)
             if raise_error(reply).HasField("history"):
                 found |= await _sum_queues(reply.history, minutes)
-    return GetQueueHistoryResponse(minutes=[_show(minute, found.get(minute)) for minute in wanted])
+    samples = [reply.sample for reply in replies.values()]
+    return GetQueueHistoryResponse(
+        minutes=[_show(minute, found.get(minute)) for minute in wanted],
+        running_minute=_show_running(now // MINUTE, [] if missing else samples),
+    )
+
+
+def _show_running(minute: int, samples: list[MinuteSample]) -> QueueMinute:
+    if {sample.minute for sample in samples} != {minute}:
+        return _show(minute, None)
+    parts = [figures for sample in samples for figures in figures_in(sample)]
+    shown = _show(minute, combine([NOTHING, *parts]))
+    for name in (*DEPTHS, "oldest_due_age"):
+        shown.ClearField(name)  # type: ignore[arg-type]
+    return shown
 
 
 def _checked(request: GetQueueHistoryRequest) -> tuple[set[str], int]:

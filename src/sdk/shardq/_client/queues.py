@@ -155,6 +155,8 @@ class QueueMinute:
     dead: int | None
     oldest_due_age: timedelta | None
     due_is_lower_bound: bool
+    # The most that were pending during it.
+    peak_pending: int | None = None
 
 
 class Queues(Base):

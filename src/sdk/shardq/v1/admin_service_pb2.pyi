@@ -829,18 +829,24 @@ class GetQueueHistoryResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MINUTES_FIELD_NUMBER: _builtins.int
+    RUNNING_MINUTE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def minutes(self) -> _containers.RepeatedCompositeFieldContainer[Global___QueueMinute]:
         """Every minute of the span, oldest first. The last has ended within the last 70 s."""
+
+    @_builtins.property
+    def running_minute(self) -> Global___QueueMinute:
+        """The minute that is under way: its events and its peak so far, and nothing of its end."""
 
     def __init__(
         self,
         *,
         minutes: _abc.Iterable[Global___QueueMinute] | None = ...,
+        running_minute: Global___QueueMinute | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["running_minute", b"running_minute"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["minutes", b"minutes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["minutes", b"minutes", "running_minute", b"running_minute"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -199,6 +199,7 @@ class TaskServiceServicer(object):
     def Reschedule(self, request, context):
         """Moves a pending task either way, or revives a dead or cancelled one with fresh attempts
         and no past expiry. FAILED_PRECONDITION if it is leased or done; NOT_FOUND if unknown.
+        A task that is due, and is made due, keeps its due time and its place.
         Reviving a step also revives the workflow that died of it. That is FAILED_PRECONDITION if the
         workflow has moved on or ended.
         """

@@ -80,6 +80,7 @@ class TaskServiceStub:
     Reschedule: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.RescheduleRequest, _task_service_pb2.RescheduleResponse]
     """Moves a pending task either way, or revives a dead or cancelled one with fresh attempts
     and no past expiry. FAILED_PRECONDITION if it is leased or done; NOT_FOUND if unknown.
+    A task that is due, and is made due, keeps its due time and its place.
     Reviving a step also revives the workflow that died of it. That is FAILED_PRECONDITION if the
     workflow has moved on or ended.
     """
@@ -183,6 +184,7 @@ class TaskServiceAsyncStub(TaskServiceStub):
     Reschedule: _aio.UnaryUnaryMultiCallable[_task_service_pb2.RescheduleRequest, _task_service_pb2.RescheduleResponse]  # type: ignore[assignment]
     """Moves a pending task either way, or revives a dead or cancelled one with fresh attempts
     and no past expiry. FAILED_PRECONDITION if it is leased or done; NOT_FOUND if unknown.
+    A task that is due, and is made due, keeps its due time and its place.
     Reviving a step also revives the workflow that died of it. That is FAILED_PRECONDITION if the
     workflow has moved on or ended.
     """
@@ -331,6 +333,7 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_task_service_pb2.RescheduleResponse, _abc.Awaitable[_task_service_pb2.RescheduleResponse]]:
         """Moves a pending task either way, or revives a dead or cancelled one with fresh attempts
         and no past expiry. FAILED_PRECONDITION if it is leased or done; NOT_FOUND if unknown.
+        A task that is due, and is made due, keeps its due time and its place.
         Reviving a step also revives the workflow that died of it. That is FAILED_PRECONDITION if the
         workflow has moved on or ended.
         """

@@ -26,14 +26,17 @@ HOUR = 60 * MINUTE
 class Recorded:
     """Stands in for the job's pool and peers, and for the router's shards."""
 
-    def __init__(self, shard):
+    def __init__(self, shard, is_new=False):
         self.shard = shard
         self.topology = SimpleNamespace(owners=["a", "b"])
         # What shard b has in the queue each minute. None while it is down.
         self.of_b = NOTHING
         shard.now += HOUR - shard.now % HOUR - MINUTE
+        # The first minute of a shard that has a queue is unknown.
+        if not is_new:
+            shard.configure(queue="older", max_attempts=3)
         self.start_job()
-        self.pass_minutes(1)
+        self.pass_minutes(0 if is_new else 1)
 
     def start_job(self):
         self.job = Historian(self.shard.leader, self, self)
@@ -96,6 +99,19 @@ def test_a_backlog_that_came_and_went_within_a_minute_is_its_peak(recorded):
     recorded.pass_minutes(3)
     assert recorded.read("peak_pending", 3) == [33, 3, 3]
     assert recorded.read("pending", 3) == [3, 3, 3]
+
+
+def test_the_first_minute_of_a_new_shard_is_known_also_while_it_runs(postgres):
+    with closing(Harness(postgres.dsn)) as shard:
+        recorded = Recorded(shard, is_new=True)
+        shard.fill(3)
+        for task in shard.take(2):
+            shard.settle(task, "fail", permanent=True)
+        request = GetQueueHistoryRequest(queues=[QUEUE])
+        running = shard.run(router.read_history(recorded, request)).running_minute
+        assert (running.known, running.failed, running.peak_pending) == (True, 2, 3)
+        recorded.pass_minutes(1)
+        assert recorded.read("failed", 2) == [None, 2]
 
 
 def test_minutes_without_every_shard_are_unknown_and_a_restart_loses_no_others(recorded):

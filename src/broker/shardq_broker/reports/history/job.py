@@ -40,7 +40,10 @@ class Historian:
         self._leader = leader
         self._peers = peers
         self._readers = readers
-        self._counter = rules.EventCounter(leader.clock.now())
+        shard = leader.shard
+        self._counter = shard.states.of(rules.EventCounter)
+        is_empty = all(name.startswith(INTERNAL) for name in (*shard.queues, *shard.deleted_queues))
+        self._counter.begin(leader.clock.now(), is_empty=is_empty)
         self._owners_at_start: set[str] = set()
         # For the minute that ended last: the shards whose samples are lacking, and the sum so far.
         self._awaited: set[str] = set()
@@ -141,4 +144,7 @@ async def read_history(leader: Leader, readers: Readers, call: LinkCall) -> Repl
                 rows.entries.append(entries)
         else:
             rows.minutes.extend(await history.known_minutes(connection))
-    return Reply(history=rows)
+    queues = filter(None, map(leader.shard.queues.get, asked.running_queues))
+    return Reply(
+        history=rows, sample=leader.shard.states.of(rules.EventCounter).so_far(now, queues)
+    )

@@ -6,13 +6,12 @@ from operator import attrgetter, sub
 from shardq_broker.core.queues import QueueState
 from shardq_cluster.format.history import (
     EVENTS,
-    FIGURES,
     MINUTE,
     NOTHING,
-    SURGE,
     Figures,
     combine,
     entry,
+    figures_in,
 )
 from shardq_cluster.format.times import SECOND
 from shardq_cluster.v1.link_pb2 import MinuteSample
@@ -28,10 +27,27 @@ _totals_of = attrgetter(*(f"totals.{event}" for event in EVENTS))
 class EventCounter:
     """Turns the totals that queues keep anyway into the events of each minute."""
 
-    def __init__(self, now: int) -> None:
-        self.minute = now // MINUTE
+    def __init__(self) -> None:
+        self.minute = 0
         # None unless they were read at the start of this minute.
         self._totals: dict[QueueState, Figures] | None = None
+
+    def begin(self, now: int, *, is_empty: bool) -> None:
+        """A shard that has no queue has missed nothing of this minute."""
+        self.minute, self._totals = now // MINUTE, {} if is_empty else None
+
+    def so_far(self, now: int, queues: Iterable[QueueState]) -> MinuteSample | None:
+        """Of the gauges, it has only what gives the peak."""
+        if self._totals is None or now // MINUTE != self.minute:
+            return None
+        events, gauges = {}, {}
+        for queue in queues:
+            before = self._totals.get(queue, _NO_EVENTS)
+            events[queue.name] = tuple(map(sub, _totals_of(queue), before))
+            gauges[queue.name] = queue.pending(), *_NO_GAUGES[1:-1], queue.surge()
+        sample = sample_of(events, gauges)
+        sample.minute = self.minute
+        return sample
 
     def end_minute(self, now: int, queues: Iterable[QueueState]) -> dict[str, Figures] | None:
         """The events of each queue that had any. None unless a whole minute was watched."""
@@ -64,12 +80,7 @@ def sample_of(events: dict[str, Figures], gauges: dict[str, Figures]) -> MinuteS
 
 def add_sample(cluster: dict[str, Figures], sample: MinuteSample, part: slice) -> None:
     """Add this part of a shard's queues to the cluster's figures."""
-    size = FIGURES.index(SURGE)
-    # A broker below level 3 sends none.
-    surges = sample.surges[part]
-    numbers = sample.numbers[part.start * size : part.stop * size]
-    for index, name in enumerate(sample.queues[part]):
-        figures = (*numbers[index * size : (index + 1) * size], surges[index] if surges else 0)
+    for name, figures in zip(sample.queues[part], figures_in(sample, part), strict=True):
         cluster[name] = combine([cluster[name], figures]) if name in cluster else figures
 
 

@@ -17,8 +17,13 @@ async def show(visit: Visit) -> Response:
         history = await visit.call(_request(visit))
     except ApiError as error:
         return JSONResponse({"problem": str(error)}, HTTP_STATUS[error.code])
-    minutes = [[(each.start_time.seconds + 60) * 1000, _figures(each)] for each in history.minutes]
-    return JSONResponse({"now": wall_clock() // 1000, "minutes": minutes})
+    minutes = list(map(_by_its_end, history.minutes))
+    running = _by_its_end(history.running_minute)
+    return JSONResponse({"now": wall_clock() // 1000, "minutes": minutes, "running": running})
+
+
+def _by_its_end(minute: QueueMinute) -> tuple[int, dict[str, float] | None]:
+    return (minute.start_time.seconds + 60) * 1000, _figures(minute)
 
 
 def _request(visit: Visit) -> GetQueueHistoryRequest:

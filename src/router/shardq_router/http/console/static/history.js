@@ -3,13 +3,13 @@
 import { EVENTS, GAP_MS, liveSeries } from "./samples.js";
 
 export const MINUTE_MS = 60_000;
-const ASK_EVERY_MS = 20_000;
+const ASK_EVERY_MS = 5_000;
 const PATIENCE_MS = 15_000;
 // The latest minutes are asked for again, since they may have become known.
 const OVERLAP_MINUTES = 3;
 
 // `minutes` has each minute's figures, or null if it is unknown, by its end on the router's clock.
-// `offset` turns that clock into the browser's.
+// `running` has the same for the minute under way. `offset` turns that clock into the browser's.
 let held = { subject: "", minutes: new Map() };
 
 export const historyProblem = () => held.problem ?? "";
@@ -31,6 +31,7 @@ export async function loadHistory(queues, spanMs) {
     mine.problem = answer.problem;
     if (answer.problem) return true;
     [mine.loadedAt, mine.offset] = [now, Date.now() - answer.now];
+    mine.running = new Map([answer.running]);
     for (const [end, figures] of answer.minutes) mine.minutes.set(end, figures);
     for (const end of mine.minutes.keys()) if (end < answer.now - spanMs) mine.minutes.delete(end);
   } catch {
@@ -45,14 +46,20 @@ const minuteOf = (at) => Math.ceil((at - held.offset) / MINUTE_MS) * MINUTE_MS;
 // When the first minute that is known began. Infinity if none is.
 export const knownFrom = () => Math.min(...pastMinutes().filter(({ figures }) => figures).map(({ at }) => at - MINUTE_MS));
 
-// Each point has the count of its whole minute, as far as that was watched.
-function byTheMinute(points) {
-  const minutes = Map.groupBy(points, ({ at }) => minuteOf(at));
-  const countIn = (minute) => minutes.get(minute).reduce((sum, { count = 0 }) => sum + count, 0);
-  return points.map((point) => (point.value === null ? point : { ...point, value: countIn(minuteOf(point.at)) }));
+// Events and peaks are those of a whole minute: what the samples show, or more if the cluster knows of more.
+function byTheMinute(points, measure) {
+  const isEvents = EVENTS.includes(measure);
+  if (!isEvents && measure !== "peak") return points;
+  return [...Map.groupBy(points, ({ at }) => minuteOf(at))].flatMap(([end, some]) => {
+    const told = held.running?.get(end)?.[measure];
+    if (told === undefined && some.every(({ value }) => value === null)) return some;
+    const watched = isEvents ? [some.reduce((sum, { count = 0 }) => sum + count, 0)] : some.map(({ value }) => value);
+    const value = Math.max(told ?? 0, ...watched);
+    return some.map((point) => ({ ...point, value, count: point === some.at(-1) ? value : 0 }));
+  });
 }
 
-// Live samples fill in the minutes that history lacks, the present one among them. Events are by the minute.
+// Live samples fill in the minutes that history lacks, the present one among them.
 export function joinedSeries(queues, measure) {
   const live = liveSeries(queues, measure);
   const watched = new Set(live.map(({ at }) => minuteOf(at)));
@@ -65,8 +72,8 @@ export function joinedSeries(queues, measure) {
       const resumes = figures && !held.minutes.get(at - held.offset - MINUTE_MS);
       return resumes ? [{ ...point, at: at - MINUTE_MS + 1 }, counted] : [counted];
     });
-  const filling = live.filter(({ at, value }, index) => !held.minutes.get(minuteOf(at)) && (index || value !== null));
-  return [...past, ...(EVENTS.includes(measure) ? byTheMinute(filling) : filling)].sort((a, b) => a.at - b.at);
+  const filling = live.filter(({ at }) => !held.minutes.get(minuteOf(at)));
+  return [...past, ...byTheMinute(filling, measure)].sort((a, b) => a.at - b.at);
 }
 
 // The stretches [from, to] for which some shard's figures are lacking, oldest first.
