@@ -33,7 +33,7 @@ def test_init_is_safe_to_repeat_also_at_once_and_through_a_pooler(cli, pooled, c
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(run, range(3)))
     connection.execute("SELECT shardq.enqueue('q')")
-    assert "version 1" in cli("outbox", "init", "--postgres", pooled).output
+    assert "version 2" in cli("outbox", "init", "--postgres", pooled).output
     assert store.counts().backlog == 1
 
 

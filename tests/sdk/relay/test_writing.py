@@ -141,7 +141,8 @@ def test_the_limits_are_the_clusters_and_leave_the_transaction_usable(
     ("call", "problem"),
     [
         ("enqueue(NULL)", "queue is NULL"),
-        ("enqueue('q', repeat('x', 1048577))", "payload is 1048577 bytes"),
+        ("enqueue('q', repeat('x', 16777217))", "payload is 16777217 bytes.*max_payload"),
+        ("signal('q', 'k', repeat('x', 1048577))", "data is 1048577 bytes"),
         ("enqueue('q', delay => '1 s', due_time => now())", "not both"),
         ("enqueue('q', due_time => 'infinity')", "due_time must be"),
         ("enqueue('q', on_conflict => 'merge')", "on_conflict is 'merge'"),

@@ -90,7 +90,7 @@ TAKE_LEASE = """
         expire_time = clock_timestamp() + make_interval(secs => %(seconds)s),
         trouble = %(trouble)s
     WHERE (holder = %(holder)s OR expire_time < clock_timestamp() OR trouble <> '' AND %(displace)s)
-        AND (SELECT max(version) FROM shardq.outbox_version) = %(version)s
+        AND (SELECT max(version) FROM shardq.outbox_version) <= %(version)s
     RETURNING term
 """
 

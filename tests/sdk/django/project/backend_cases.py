@@ -56,6 +56,16 @@ def test_a_task_carries_the_context_of_its_enqueue(db, kit, settings):
     assert "shardq.E001" in [problem.id for problem in checks.run_checks()]
 
 
+def test_a_large_task_goes_through_the_outbox_and_has_a_large_result(transactional_db, kit):
+    client.update_queue("default", max_payload=8 << 20)
+    text = "x" * (5 << 20)
+    with transaction.atomic():
+        result = app.echo.enqueue(text)
+    kit.run(worker)
+    result.refresh()
+    assert (result.return_value == [[text], {}]) is True
+
+
 def test_a_result_from_enqueue_to_finish(kit, heard):
     result = app.echo.using(priority=42).enqueue(1, ("é",), to={"a": None})
     assert result.status == Status.READY and len(result.id) < 64

@@ -45,7 +45,8 @@ def _problem_with(call: Call) -> str:
     sizes = (
         ("key", call["key"].encode(), limits.MAX_KEY_BYTES),
         ("group", call["task_group"].encode(), limits.MAX_KEY_BYTES),
-        ("data" if action == "signal" else "payload", call["payload"], limits.MAX_PAYLOAD_BYTES),
+        ("data", call["payload"] if action == "signal" else b"", limits.MAX_PAYLOAD_BYTES),
+        ("payload", call["payload"], limits.LARGEST_PAYLOAD_BYTES),
         ("tenant", options.get("tenant", "").encode(), limits.MAX_TENANT_BYTES),
         ("name", options.get("name", "").encode(), limits.MAX_STEP_NAME_BYTES),
         ("headers", headers.encode(), limits.MAX_HEADER_BYTES),

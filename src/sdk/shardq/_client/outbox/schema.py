@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from shardq.errors import FailedPrecondition
 
-_MIGRATIONS = ("001_initial.sql",)
+_MIGRATIONS = ("001_initial.sql", "002_large_payloads.sql")
 VERSION = len(_MIGRATIONS)
 
 # One statement, so that it is atomic in any tool and through any pooler.
@@ -58,8 +58,9 @@ def script(version: int = VERSION) -> str:
 
 
 def check_version(version: int) -> None:
-    """A relay must know every kind of call that the database can hold."""
-    if version != VERSION:
+    """A relay must know every kind of call that the database can hold. An earlier version
+    differs only in the calls that it accepts, so a relay serves it too."""
+    if not 0 < version <= VERSION:
         way_out = "upgrade shardq" if version > VERSION else "run `shardq outbox init`"
         raise FailedPrecondition(
             f"the outbox has version {version}, and this shardq needs {VERSION}; {way_out}"

@@ -67,7 +67,7 @@ class CreateOutbox(migrations.RunSQL):
 
     def database_forwards(self, app_label: str, schema_editor: Any, *states: Any) -> None:
         if schema_editor.connection.vendor == "postgresql":
-            schema_editor.execute(schema.script(1), params=None)
+            schema_editor.execute(schema.script(2), params=None)
             return
         # The tables are no models of the project's, so dumpdata and flush leave them alone.
         state, tables = ProjectState(), schema_editor.connection.introspection.table_names()
