@@ -10,6 +10,7 @@ from shardq_broker.loop.large import LargeCommands
 from tests.broker import requests
 from tests.broker.harness import delivered
 from tests.broker.requests import new_task
+from tests.support.stubs import seconds
 
 LARGE = bytes(5 << 20)
 
@@ -110,3 +111,15 @@ def test_a_sweep_deletes_only_so_many_bytes_in_a_turn(shard, monkeypatch):
         shard.turn()
         stored.append(shard.stored())
     assert stored == [4, 2, 0]
+
+
+@pytest.mark.parametrize(("retention", "copies"), [(3600, 1), (0, 3)])
+def test_a_large_result_is_copied_for_one_waiter_if_the_others_can_read_it(
+    shard, retention, copies
+):
+    shard.configure(retention=seconds(retention))
+    task = shard.start()
+    waits = [shard.wait() for _ in range(3)]
+    shard.settle(task, result=LARGE)
+    answers = sorted((len(wait().task.result), wait().in_doubt) for wait in waits)
+    assert answers == [(0, True)] * (3 - copies) + [(len(LARGE), False)] * copies

@@ -4,16 +4,20 @@ from collections import Counter
 from collections.abc import Iterable
 from heapq import heappop, heappush
 
+from shardq.limits import MAX_RESPONSE_BYTES
 from shardq_broker.core.hints import hint
 from shardq_broker.core.queues import QueueState
-from shardq_broker.core.rows import NEVER
+from shardq_broker.core.rows import NEVER, Row
 from shardq_broker.core.shard import Shard
 from shardq_broker.core.views import describe
 from shardq_broker.turn.caller import Caller
 from shardq_cluster.errors import NotFound
+from shardq_cluster.format.times import SECOND
 from shardq_cluster.v1.link_pb2 import Reply
 
 Waiter = tuple[Caller, int]
+
+_READABLE_FOR = 600 * SECOND
 
 
 class Watchers:
@@ -110,6 +114,8 @@ class Watchers:
             hooks.committed(shard)
         for identity, row in work.awaited.items():
             gone = NotFound("the task was deleted")
+            if row and row.size > MAX_RESPONSE_BYTES:
+                self._thin_out_waiters(row)
             self._answer(identity, Reply(task=describe(shard, row)) if row else gone.as_reply())
         while self.news:
             self._answer(*self.news.popitem())
@@ -133,6 +139,17 @@ class Watchers:
             heappush(self._changes, (changes_at, name))
             if len(self._changes) > 2 * len(self._changes_at) + 1024:
                 self._changes = sorted((at, name) for name, at in self._changes_at.items())
+
+    def _thin_out_waiters(self, row: Row) -> None:
+        """Each answer is a copy of this large task. If it stays readable, all waiters but one ask
+        again, and so get theirs one at a time."""
+        stored = self._shard.work.rows.get(row.identity)
+        if not stored or stored.id != row.id:
+            return
+        if self._shard.queues[row.queue].policy.retention_in(row.lane) >= _READABLE_FOR:
+            for waiter in list(self._waiters.get(row.identity, ()))[1:]:
+                self.stop_waiting(waiter)
+                waiter[0].reply(waiter[1], Reply(in_doubt=True))
 
     def _answer(self, identity: bytes, reply: Reply) -> None:
         for waiter in list(self._waiters.get(identity, ())):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from functools import partial
 from operator import attrgetter
 
+from shardq_broker.core.deleting import DELETED_BYTES
 from shardq_broker.core.records import end_record_lease, reschedule_record
 from shardq_broker.core.rows import Row
 from shardq_broker.core.shard import Shard
@@ -21,6 +22,7 @@ _CLEANUPS_AT_ONCE = 100
 _ENTRIES_AT_ONCE = 500
 _LEAST_ENTRIES = 10
 _BYTES_AT_ONCE = 8 << 20
+_DELETED_FOR_ONE_READ = DELETED_BYTES // _BYTES_AT_ONCE
 
 
 class Cleaner:
@@ -60,7 +62,7 @@ async def _clean_some(turn: Turn, leased: list[LeasedRecord[Cleanup]]) -> None:
             cleanup.after = found.ready_at
             if entry := shard.adopt(found):
                 entries[entry.identity] = entry
-                room -= entry.size if must_be_read(cleanup, entry) else 0
+                room -= entry.size // (1 if must_be_read(cleanup, entry) else _DELETED_FOR_ONE_READ)
         unread = [entry for entry in entries.values() if must_be_read(cleanup, entry)]
         await turn.load_bodies_regardless(unread, payloads=True)
         sweep.clean(list(entries.values()), is_last=is_last)
