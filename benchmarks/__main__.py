@@ -8,6 +8,7 @@ from benchmarks import features, scale, tenants
 from benchmarks.celery_brokers import celery
 from benchmarks.deliverable import deliverable
 from benchmarks.history import history
+from benchmarks.large import large
 from benchmarks.protections import protections
 from benchmarks.race import race
 from benchmarks.round_trips import round_trips
@@ -30,6 +31,7 @@ SCENARIOS = [
     features.queues,
     history,
     deliverable,
+    large,
     serve,
     features.deletion,
     features.waiters,

@@ -165,11 +165,8 @@ ACTIONS = {
 }
 
 
-def cells_of(actions):
+def cells_of(actions, kinds=KINDS):
     """Each action with each kind that it can meet."""
     return [
-        (it, name)
-        for it in actions
-        for name, kind in KINDS.items()
-        if ACTIONS[it].meets in kind.states
+        (it, name) for it in actions for name in kinds if ACTIONS[it].meets in KINDS[name].states
     ]

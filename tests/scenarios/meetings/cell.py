@@ -14,6 +14,7 @@ EXPIRY, AT_ONCE, DELAY, LATER = (timedelta(minutes=n) for n in (10, 12, 25, 30))
 # These wait for others. How often they wake meanwhile is not promised.
 WAKING = "flow", "outer", "parent"
 SIGNAL = b'"hello"'
+PADDING = "x" * (4 << 20)
 _REFUSALS = {
     "FAILED_PRECONDITION": "refused",
     "INVALID_ARGUMENT": "refused",
@@ -24,6 +25,8 @@ _REFUSALS = {
 def payload_of(message):
     """The broker writes a notice's, so that is given in the form of the others."""
     payload = json.loads(message.payload)
+    is_whole = payload.pop("padding", PADDING) == PADDING
+    assert is_whole
     if "reason" in payload:
         return {"cell": payload["queue"].partition(".")[0], "role": "task", "mark": ""}
     return payload
@@ -75,7 +78,8 @@ class Cell:
         return {self.queue(role) for role in (self.kind.subject, *self.kind.others)}
 
     def payload(self, role, mark=""):
-        return {"cell": self.name, "role": role, "mark": mark}
+        payload = {"cell": self.name, "role": role, "mark": mark}
+        return {**payload, "padding": PADDING} if self.kind.is_large else payload
 
     @property
     def is_failing(self):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import shardq
-from tests.scenarios.meetings.cell import DELAY, EXHAUSTED, STATES
+from tests.scenarios.meetings.cell import DELAY, EXHAUSTED, PADDING, STATES
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Kind:
     refunds_a_death: bool = False
     # The workflow and its step `charge` are each in a group.
     has_groups: bool = False
+    # Its payloads, also those that an action sends, take a response past 4 MiB.
+    is_large: bool = False
     # In which an action can meet it. How a task died matters only in a group.
     states: tuple[str, ...] = tuple(each for each in STATES if each != EXHAUSTED)
 
@@ -40,6 +42,11 @@ def _at_once(role):
 
 def _plain(cell):
     cell.client.enqueue_many([_new_task(cell, "task", delay=cell.delay)])
+
+
+def _large(cell):
+    cell.api.configure(cell.queue("task"), max_payload=2 * len(PADDING))
+    _plain(cell)
 
 
 def _in_a_group(cell):
@@ -110,6 +117,7 @@ KINDS = {
     "follow-up": Kind(_followed_up, others=("origin",)),
     "scheduled": Kind(_scheduled),
     "notice": Kind(_notice, others=("origin",)),
+    "large": Kind(_large, is_large=True),
     "grouped": Kind(_in_a_group, states=STATES),
     "tenant's": Kind(_beside_another_tenant, tenant="acme"),
     "with successor": Kind(_at_once("task"), has_successor=True),

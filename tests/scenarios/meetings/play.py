@@ -8,18 +8,20 @@ import asyncio
 import json
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from datetime import UTC, timedelta
 from functools import partial
 from itertools import count
 
 import shardq
 from shardq._worker.handler import is_unexpected_error, settlements_for
+from shardq.limits import LARGEST_RESPONSE_BYTES
 from shardq.v1 import task_pb2 as tasks
 from tests.scenarios.meetings import kinds
 from tests.scenarios.meetings.actions import ACTIONS, cells_of
 from tests.scenarios.meetings.cell import AT_ONCE, DELAY, LATER, RUNNING, Cell, payload_of
 from tests.scenarios.meetings.table import Outcome
+from tests.support.stubs import Stubs
 
 # Longer than a first backoff.
 _BEAT = timedelta(seconds=2)
@@ -31,12 +33,14 @@ class Player:
     """Use it in a `with` block."""
 
     def __init__(self, cluster):
-        self._cluster, self._api = cluster, cluster.api
+        self._cluster = cluster
         self._numbers = count()
         self._cells = {}
 
     def __enter__(self):
         with ExitStack() as stack:
+            stubs = Stubs(self._cluster.target, LARGEST_RESPONSE_BYTES)
+            self._api = stack.enter_context(closing(stubs))
             self._client = stack.enter_context(shardq.Client(self._cluster.target))
             self._loop = stack.enter_context(asyncio.Runner())
             # Calls that arrive together share a turn.
@@ -59,10 +63,10 @@ class Player:
     def __exit__(self, *_):
         self._resources.close()
 
-    def play(self, actions):
-        """The outcomes of these actions on every kind, by (action, kind)."""
+    def play(self, actions, chosen_kinds):
+        """The outcomes of these actions on these kinds, by (action, kind)."""
         now, cells = self._pass(timedelta(0)), {}
-        for action, kind in cells_of(actions):
+        for action, kind in cells_of(actions, chosen_kinds):
             name = f"cell{next(self._numbers)}"
             cell = Cell(name, kinds.KINDS[kind], ACTIONS[action], self._client, self._api, now)
             cells[action, kind] = cell

@@ -83,8 +83,15 @@ def test_a_body_travels_as_it_is(shop, connection):
     assert (message.body, message.headers, message.properties["app_id"]) == (body, {"a": [1]}, "7")
 
 
+def test_a_queue_may_allow_large_messages(shop, client, connection):
+    client.update_queue(shop.queue, max_payload=8 << 20)
+    shop.task("add").apply_async((text := "x" * (5 << 20), "y"))
+    [message] = drain(connection, consume(connection, Queue("celery")), 1)
+    assert (message.decode()[0] == [text, "y"]) is True
+
+
 def test_too_large_a_message_is_refused_with_a_way_out(shop):
-    with pytest.raises(shardq.InvalidArgument, match=r"over the limit.*task_compression"):
+    with pytest.raises(shardq.InvalidArgument, match=r"(?s)max_payload.*task_compression"):
         shop.task("mark").delay("big", "x" * 2_000_000)
     shop.task("mark").apply_async(("big", "x" * 2_000_000), compression="gzip")
 

@@ -123,11 +123,13 @@ def test_a_broken_exchange_fails_the_attempt_in_words_of_our_own(serve, push, at
         assert "hidden" not in task.last_error and "Traceback" not in task.last_error
 
 
-def test_too_long_a_result_is_cut_and_says_so(serve, push, attempt):
+@pytest.mark.parametrize("limit", [None, 100, 5 << 20])
+def test_too_long_a_result_is_cut_and_says_so(serve, push, attempt, client, queue, limit):
+    client.update_queue(queue, max_payload=limit)
     whole = serve(lambda request: request.reply(200, request.body))
     unending = serve(endless(b"HTTP/1.1 200 OK\r\n\r\n", b"x" * 65536, 0))
     push(allow=[whole.url, unending.url])
-    largest = b"x" * MAX_PAYLOAD_BYTES
+    largest = b"x" * (limit or MAX_PAYLOAD_BYTES)
     fits, cut = attempt(largest, url=whole.url), attempt(url=unending.url)
     assert fits.raw_result == cut.raw_result == largest
     assert "truncated" not in fits.result_headers and cut.result_headers["truncated"] == "true"

@@ -28,7 +28,7 @@ async def branch(flow):
         (lambda flow: flow.run(print), "a step is a @worker.task"),
         (lambda flow: flow.map("q", {"a", "b"}), "sort it"),
         (lambda flow: flow.map("q", [*range(300), object()]), "cannot be encoded"),
-        (lambda flow: flow.run("q", "x" * 2**20), "over the limit of 1048576"),
+        (lambda flow: flow.run("q", "x" * 2**24), "over the limit of 16777216"),
         (lambda flow: flow.once(lambda: 1 / 0), "ZeroDivisionError"),
         (lambda flow: flow.once(lambda: (1, 2)), "return annotation"),
         (lambda flow: flow.once(lambda: branch(flow)), "must not use the flow"),

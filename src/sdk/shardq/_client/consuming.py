@@ -20,7 +20,7 @@ from shardq._client.caller import Caller
 from shardq._client.faces import iteration, operation
 from shardq._codec import decoder_for
 from shardq._model.messages import build, read
-from shardq._model.outcomes import Fail, settlement_for, uncaught
+from shardq._model.outcomes import Fail, Retry, settlement_for, uncaught
 from shardq._model.task import Task
 from shardq._model.times import Span, to_duration
 from shardq._transport.connection import Connection
@@ -28,6 +28,7 @@ from shardq._transport.gathering import BATCH_BYTES, BATCH_TASKS
 from shardq._transport.splitting import in_parts, is_too_large
 from shardq.errors import DecodeError, Error
 from shardq.limits import MAX_BATCH
+from shardq.protocol.reasons import Reason
 from shardq.v1 import task_service_pb2 as api
 from shardq.v1.task_pb2 import SETTLE_OUTCOME_REJECTED, Extend, Settlement, SettleResult
 
@@ -154,10 +155,17 @@ def substitutes_for_rejected(
 ) -> list[Settlement]:
     """A rejected settlement keeps its lease, so its task would hang until that lapsed."""
     return [
-        settlement_for(settlement.lease_token, Fail(f"the outcome was refused: {result.error}"))
+        settlement_for(settlement.lease_token, _outcome_of_rejected(settlement, result))
         for settlement, result in zip(settlements, results, strict=True)
         if result.outcome == SETTLE_OUTCOME_REJECTED
     ]
+
+
+def _outcome_of_rejected(settlement: Settlement, result: SettleResult) -> Fail | Retry:
+    if settlement.HasField("spawn") and result.reason == Reason.PAYLOAD_TOO_LARGE:
+        # A replay repeats no step, and goes on by itself once max_payload has been raised.
+        return Retry(f"the workflow's steps were refused: {result.error}")
+    return Fail(f"the outcome was refused: {result.error}")
 
 
 def in_batches(settlements: Sequence[Settlement]) -> Iterator[Sequence[Settlement]]:

@@ -16,7 +16,8 @@ from shardq._codec.comparison import UNREAD, difference, harm, harm_in_keys
 from shardq._codec.model_json import InputAdapter, Schema
 from shardq._codec.parts import SCALARS
 from shardq.errors import DecodeError, InvalidArgument
-from shardq.limits import MAX_PAYLOAD_BYTES
+from shardq.limits import LARGEST_PAYLOAD_BYTES
+from shardq.protocol.reasons import Reason
 
 Decoder = Callable[[bytes], Any]
 _RAW = (bytes, bytearray, memoryview)
@@ -102,11 +103,14 @@ def encode_unchecked(value: object, name: str) -> bytes:
             _refuse_non_numbers(data)
         except ValueError as error:
             raise InvalidArgument(f"{name} cannot be encoded as JSON: {error}") from None
-    if len(data) > MAX_PAYLOAD_BYTES:
-        raise InvalidArgument(
-            f"{name} is {len(data)} bytes, over the limit of {MAX_PAYLOAD_BYTES} (1 MiB); "
-            "store it elsewhere and send a reference"
+    # Only the cluster knows a queue's own limit.
+    if len(data) > LARGEST_PAYLOAD_BYTES:
+        refusal = InvalidArgument(
+            f"{name} is {len(data)} bytes, over the limit of {LARGEST_PAYLOAD_BYTES} (16 MiB), "
+            "the most that max_payload can be; store it elsewhere and send a reference"
         )
+        refusal.reason = Reason.PAYLOAD_TOO_LARGE
+        raise refusal
     return data
 
 

@@ -9,10 +9,11 @@ from google.protobuf.duration_pb2 import Duration
 from shardq._client.clients import AsyncClient
 from shardq._client.consuming import settle
 from shardq._model import tracing
-from shardq._model.outcomes import NotNow, Outcome, uncaught
+from shardq._model.outcomes import NotNow, Outcome, Retry, uncaught
 from shardq._workflows.replay import Replay
 from shardq._workflows.waits import SignalWait, Wait
 from shardq.limits import MAX_ERROR_BYTES
+from shardq.protocol.reasons import Reason
 from shardq.v1 import task_pb2 as api
 
 # More at once would keep the shard's other queues waiting.
@@ -130,7 +131,8 @@ def _timed(spawn: api.Spawn, replay: Replay) -> api.Spawn:
 async def _send(spawn: api.Spawn, token: str, client: AsyncClient) -> None:
     [result] = await settle(client.caller, [api.Settlement(lease_token=token, spawn=spawn)])
     if result.outcome == api.SETTLE_OUTCOME_REJECTED:
-        raise uncaught(f"the workflow's steps were refused: {result.error}")
+        problem = f"the workflow's steps were refused: {result.error}"
+        raise Retry(problem) if result.reason == Reason.PAYLOAD_TOO_LARGE else uncaught(problem)
     if result.outcome != api.SETTLE_OUTCOME_APPLIED:
         # The lease has ended, so this only stops the pass.
         raise NotNow(delay=0)

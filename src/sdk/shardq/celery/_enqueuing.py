@@ -27,10 +27,15 @@ class TaskStore:
 
     def store(self, queue: str, key: str, envelope: Envelope) -> None:
         """Safe to repeat. Celery sends an id again whenever it likes, so that key may be taken."""
-        if key != envelope.task_id:
-            self.enqueue(queue, key, envelope)
-        elif not self._store_under_id(queue, envelope):
-            self.enqueue(queue, _prefix(envelope) + envelope.send_id, envelope)
+        try:
+            if key != envelope.task_id:
+                self.enqueue(queue, key, envelope)
+            elif not self._store_under_id(queue, envelope):
+                self.enqueue(queue, _prefix(envelope) + envelope.send_id, envelope)
+        except shardq.InvalidArgument as error:
+            if error.reason == shardq.Reason.PAYLOAD_TOO_LARGE:
+                error.add_note("The limit applies after Celery's task_compression.")
+            raise
 
     def _store_under_id(self, queue: str, envelope: Envelope) -> bool:
         try:
