@@ -149,6 +149,16 @@ def test_no_refusal_advises_a_zero_that_the_field_refuses(api, queue, visitor, n
         assert not re.search(r"(be|from|or) 0\b(?!\.5)", refused.problem)
 
 
+def test_an_answer_holds_only_for_the_times_that_were_asked_about(api, queue, visitor):
+    api.fill(queue, 2)
+    asked = visitor.get("/queue", name=queue).press("Save settings", idle_expiry="7d")
+    assert "with its 2 tasks" in asked.problem
+    again = asked.press("Save settings anyway", idle_expiry="7h")
+    assert "to 7h" in again.problem and not settings_of(api, queue).HasField("idle_expiry")
+    again.press("Save settings anyway")
+    assert settings_of(api, queue).idle_expiry.seconds == 7 * 3600
+
+
 def test_one_backoff_never_moves_the_other(api, queue, visitor):
     api.enqueue(queue)
     refused = visitor.get("/queue", name=queue).press("Save settings", min_backoff="2h")

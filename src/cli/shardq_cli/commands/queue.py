@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from shardq._cli.consent import ask_first, yes_option
-from shardq.protocol.settings import ERASING, settings_of
+from shardq.protocol.settings import ERASING, UNCOUNTED, settings_of
 from shardq.v1 import admin_service_pb2 as admin
 from shardq_cli import options
 from shardq_cli.cli import Cli, client_command
@@ -126,7 +126,7 @@ def _erasures(cli: Cli, request: admin.UpdateQueueRequest) -> list[str]:
     try:
         return [erasure.summary for erasure in cli.ask(trial).erasures]
     except NeedsUpgrade:
-        return ["This may erase tasks. They cannot be counted until every node is upgraded."]
+        return [UNCOUNTED]
 
 
 def _setting_named(text: str) -> str:

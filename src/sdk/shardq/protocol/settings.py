@@ -15,6 +15,7 @@ from shardq.v1.admin_service_pb2 import Queue
 OFF = "off"
 # The shorter one of these is, the sooner tasks are erased.
 ERASING = ("retention", "dead_retention", "idle_expiry")
+UNCOUNTED = "This may erase tasks, which cannot be counted until every node is upgraded."
 # In bytes.
 SIZES = ("max_payload",)
 # Off by default, and when they are zero or empty.

@@ -5,6 +5,8 @@ from contextlib import suppress
 
 from starlette.responses import Response
 
+from shardq.protocol.reasons import Reason
+from shardq.protocol.settings import ERASING, UNCOUNTED
 from shardq.v1.admin_service_pb2 import (
     GetQueueRequest,
     GetQueueResponse,
@@ -13,7 +15,7 @@ from shardq.v1.admin_service_pb2 import (
     QueueStats,
     UpdateQueueRequest,
 )
-from shardq_cluster.errors import Unreachable
+from shardq_cluster.errors import ApiError, Unreachable
 from shardq_cluster.security.principal import Denied
 from shardq_router.http.console.links import link
 from shardq_router.http.console.pages import why
@@ -55,8 +57,22 @@ async def save(visit: Visit) -> Response:
     wanted, mask = QUEUE.changes(visit.form, stored)
     if mask.paths:
         wanted.name = stored.name
-        await visit.call(UpdateQueueRequest(queue=wanted, update_mask=mask))
+        request = UpdateQueueRequest(queue=wanted, update_mask=mask)
+        erasing = [f"{name}={visit.typed(name)}" for name in ERASING if name in mask.paths]
+        if erasing and (erasures := await _erasures(visit, request)):
+            visit.make_sure(" ".join(erasures), " ".join(erasing))
+        await visit.call(request)
     return visit.go(visit.here(), "saved" if mask.paths else "unchanged")
+
+
+async def _erasures(visit: Visit, request: UpdateQueueRequest) -> list[str]:
+    trial = UpdateQueueRequest(queue=request.queue, update_mask=request.update_mask, dry_run=True)
+    try:
+        return [erasure.summary for erasure in (await visit.call(trial)).erasures]
+    except ApiError as error:
+        if error.reason != Reason.UPGRADE_NEEDED:
+            raise
+        return [UNCOUNTED]
 
 
 async def set_paused(visit: Visit, *, paused: bool) -> Response:
