@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.router.console.scenes import spawn, task_step
+from tests.router.console.scenes import kill, spawn, task_step
 from tests.support.stubs import seconds
 
 PAYLOADS = [b'{"sum": 1.10}', b"", b"null", b"\xff\0", '{\n "to": "Zoë"\n}\n'.encode(), b" 7"]
@@ -43,6 +43,12 @@ def test_a_listing_may_pass_through_a_filter_that_edits_it(cli, api, queue):
     assert api.get(f"{queue}.copy", "k").payload == b'{"to": "Bo"}'
 
 
+def test_a_dead_task_is_copied_once_its_state_is_deleted(cli, api, queue):
+    kill(api, queue, 1, "declined")
+    copy(cli, queue, edit=lambda listing: listing.replace('"state": "dead", ', ""))
+    assert api.pull_one(f"{queue}.copy").attempt == 1
+
+
 def test_a_group_keeps_its_order_behind_a_task_that_backs_off(cli, api, queue):
     keys = api.fill(queue, 3, group="g")
     api.settle(api.pull_one(queue), "fail", retry_delay=seconds(3600))
@@ -63,7 +69,7 @@ def test_only_what_would_run_the_same_is_copied(cli, api, queue):
     api.enqueue(queue, "plain")
     result = copy(cli, queue, status=1)
     assert result.stdout == "1 created, 5 rejected.\n"
-    for cause in "workflow under way", "step of a workflow", "of a chain", "is done", "is leased":
+    for cause in "workflow under way", "step of a workflow", "of a chain", '"done"', '"leased"':
         assert cause in result.stderr
     assert as_enqueued(api, f"{queue}.copy").keys() == {"plain"}
 

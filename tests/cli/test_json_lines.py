@@ -130,8 +130,9 @@ def test_lines_of_a_slow_pipe_go_in_as_they_come(cli, api, queue):
     [
         (json.dumps([{"key": "a"}, {"key": "b"}], indent=2), []),
         ('[\n{"key": "a"},\n{"key": "b"}\n]\n', ["--payloads"]),
+        (json.dumps([{"key": "a"}, {"key": "b"}]), []),
     ],
-    ids=["of tasks", "of payloads"],
+    ids=["of tasks", "of payloads", "on one line"],
 )
 def test_an_indented_array_is_refused_whole(offline, data, options):
     refused = offline("enqueue", "q", "--file", "-", *options, input=data, status=1)

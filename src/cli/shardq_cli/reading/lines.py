@@ -43,6 +43,11 @@ def read_lines(
                 is_in_array = text == "["
                 continue
             is_spread = text[0] != "{" or text[-1] in "[{"
+            if arrays and not started and text.startswith("[{") and len(text) > 2:
+                raise Failure(
+                    f"line {line.number}: this is a whole array on one line. Put each task on a "
+                    "line of its own, as `jq -c '.[]'` does."
+                )
             if (is_in_array and is_spread) or (not started and text in ("[", "{", "[{")):
                 raise _spread_over_lines(line)
             started = True

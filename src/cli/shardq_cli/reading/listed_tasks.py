@@ -17,12 +17,13 @@ _TIES = {
     "chain": "it is a step of a chain, which would not hear of a copy",
     "signal": "a signal has woken it, and a copy would lack that signal",
 }
+_FEWEST_MARKS = 10
 _MOST_GROUPS = 1_000_000
 
 
 def is_listed(members: dict[str, Member]) -> bool:
-    """A user's own data may well have an id and a state."""
-    return members.keys() >= {"id", "state", "create_time", "lease_lapsed"}
+    """A user's own data may well have an id and a state, and a filter may have dropped some."""
+    return len(members.keys() & _SET_BY_THE_CLUSTER) >= _FEWEST_MARKS
 
 
 def to_copy(members: dict[str, Member]) -> dict[str, Member]:
@@ -30,9 +31,10 @@ def to_copy(members: dict[str, Member]) -> dict[str, Member]:
     for name, why in _TIES.items():
         if members.get(name, _NULL).value is not None:
             raise ValueError(why)
-    if (state := members["state"].value) != "pending":
+    if (state := members.get("state")) and state.value != "pending":
         raise ValueError(
-            f"it is {state!s:.20}, and only pending tasks are copied; use --state pending"
+            f'its state is {state.source:.20}, and only "pending" is copied; list with --state '
+            "pending, or delete the field to run the task anew"
         )
     fields = {
         name: member
