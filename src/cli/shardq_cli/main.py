@@ -20,6 +20,7 @@ _SECTIONS = {
     "Tasks": {
         "produce": "enqueue publish call",
         "task": "get await reschedule cancel signal tasks",
+        "why": "why",
         "output": "output",
         "schema": "schema",
     },

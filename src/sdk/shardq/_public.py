@@ -25,6 +25,7 @@ from shardq._functions.dependencies import Depends
 from shardq._functions.function import AsyncTaskFunction, TaskFunction, TaskTemplate
 from shardq._functions.handle import TaskHandle
 from shardq._model.chain import Chain, ChainFailed, Step, StepStatus, TaskRef
+from shardq._model.explanation import Explanation, WaitCause
 from shardq._model.new_task import NewTask
 from shardq._model.outcomes import Done, Fail, NotNow, Outcome, Park, Retry, RunAgain
 from shardq._model.output import OutputItem
@@ -71,6 +72,7 @@ __all__ = [
     "Erasure",
     "Error",
     "ErrorGroup",
+    "Explanation",
     "Fail",
     "FailedPrecondition",
     "Firing",
@@ -116,6 +118,7 @@ __all__ = [
     "TenantLimits",
     "Unauthenticated",
     "Unavailable",
+    "WaitCause",
     "Within",
     "Worker",
     "WorkerStatus",

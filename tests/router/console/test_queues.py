@@ -199,12 +199,16 @@ def test_an_old_page_does_not_bring_back_a_deleted_queue(api, queue, visitor):
 def test_due_tasks_without_a_consumer_are_a_warning_until_one_comes(api, queue, visitor):
     api.fill(queue, 2)
     for page in visitor.get("/queue", name=queue), visitor.get("/task", queue=queue, key="k0"):
-        assert f"Nothing consumes {queue}" in page.one(id="no-consumer").text
+        assert f"nothing consumes the queue {queue}" in page.one(id="why").text
+    assert (
+        f"Nothing consumes {queue}"
+        in visitor.get("/tenants", queue=queue).one(id="no-consumer").text
+    )
     assert visitor.get("/", prefix=queue).rows()[0]["Blocked by"] == "no consumer"
 
     with api.subscribe(queue, worker=HTML) as consumer:
         consumer.take(1)
-        eventually(lambda: not visitor.get("/queue", name=queue).all(id="no-consumer"))
+        eventually(lambda: not visitor.get("/tenants", queue=queue).all(id="no-consumer"))
         [row] = eventually(lambda: visitor.get("/workers", queue=queue).rows())
     assert (row["Worker"], row["Tasks held"], row["Queues"]) == (HTML, "1", queue)
 
@@ -212,5 +216,6 @@ def test_due_tasks_without_a_consumer_are_a_warning_until_one_comes(api, queue, 
 def test_the_warning_allows_for_a_consumer_that_is_busy_between_pulls(api, queue, visitor):
     api.fill(queue, 2)
     api.pull_one(queue, lease=seconds(3600))
-    [warning] = eventually(lambda: visitor.get("/queue", name=queue).all(id="no-consumer"))
+    eventually(lambda: not api.stats(queue).consumers)
+    warning = visitor.get("/queue", name=queue).one(id="why")
     assert "pulls only between tasks" in warning.text

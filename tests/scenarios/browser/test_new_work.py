@@ -13,7 +13,7 @@ def test_a_workflow_is_followed_signalled_cancelled_and_revived(api, queue, page
     api.enqueue(queue, "order")
     spawn(api, queue, [task_step("1:reserve", steps), task_step("2:book", steps)], "two steps")
     page.goto(f"/task?queue={queue}&key=order")
-    expect(page.locator("#waits")).to_have_text("It waits for two steps.")
+    expect(page.locator("#why")).to_contain_text("waits for two steps.")
     left, right = (card.bounding_box() for card in page.locator(".card").all())
     assert left["y"] == right["y"] and left["x"] < right["x"]
 

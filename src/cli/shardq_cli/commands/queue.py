@@ -88,6 +88,7 @@ def _minute_row(minute: admin.QueueMinute) -> dict[str, str]:
     row = {"minute": f"{minute.start_time.ToDatetime():%Y-%m-%dT%H:%MZ}"}
     row |= {name: word(minute, name) for name in _MINUTE_COUNTS}
     row["due"] += "+" * minute.due_is_lower_bound
+    row["peak"] = word(minute, "peak_pending")
     row["oldest due"] = rough_span(minute.oldest_due_age.ToTimedelta()) if minute.due else ""
     return row if minute.known else row | {"enqueued": "unknown"}
 

@@ -8,6 +8,7 @@ from shardq._client.bulk import Bulk
 from shardq._client.chains import Chains
 from shardq._client.consuming import Consuming
 from shardq._client.declaring import Declaring
+from shardq._client.explaining import Explaining
 from shardq._client.faces import AsyncFace, BlockingFace
 from shardq._client.outbox.within import AsyncWithin, Within
 from shardq._client.output import Output
@@ -24,6 +25,7 @@ class Methods(
     Producing,
     Consuming,
     Tasks,
+    Explaining,
     Output,
     Queues,
     Tenants,

@@ -13,7 +13,6 @@ from shardq.v1.task_pb2 import (
     TASK_STATE_CANCELLED,
     TASK_STATE_DEAD,
     TASK_STATE_DONE,
-    TASK_STATE_PENDING,
     Task,
 )
 from shardq.v1.task_service_pb2 import (
@@ -26,6 +25,7 @@ from shardq.v1.task_service_pb2 import (
 from shardq_cluster.errors import InvalidField, quoted
 from shardq_router.http.console import inputs, wording
 from shardq_router.http.console.links import link, task_link
+from shardq_router.http.console.pages import why
 from shardq_router.http.console.pages.steps import read_timeline
 from shardq_router.http.console.preconditions import expected_task
 from shardq_router.http.console.record import named_task
@@ -38,12 +38,10 @@ _REVIVABLE = (TASK_STATE_DEAD, TASK_STATE_CANCELLED)
 
 async def show(visit: Visit) -> Response:
     task = await _read(visit)
-    is_due = task.state == TASK_STATE_PENDING and task.due_time.ToDatetime(UTC) <= datetime.now(UTC)
-    queue = await visit.glance(GetQueueRequest(name=task.queue)) if is_due else None
     return visit.render(
         "task",
         task=task,
-        waiting_in=queue,
+        why=await why.of_task(visit, task),
         steps=await read_timeline(visit, task) if task.flow.steps else None,
         retention=await _retention_if_cancelled(visit, task),
         later_steps=await _later_steps_if_revived(visit, task),
@@ -77,8 +75,9 @@ async def download(visit: Visit) -> Response:
 
 async def run_now(visit: Visit) -> Response:
     request = RescheduleRequest(**named_task(visit), expect=expected_task(visit.form))
-    notice = "revived" if request.expect.state in _REVIVABLE else "due"
-    return visit.go(task_link((await visit.call(request)).task), notice)
+    task = (await visit.call(request)).task
+    notice = "due-already" if task.due_time == request.expect.due_time else "due"
+    return visit.go(task_link(task), "revived" if request.expect.state in _REVIVABLE else notice)
 
 
 async def move(visit: Visit) -> Response:

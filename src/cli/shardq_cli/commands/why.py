@@ -1,0 +1,81 @@
+"""`shardq why`: what keeps a task, or a queue's tasks, from running."""
+
+import shlex
+
+import click
+
+from shardq.v1 import task_pb2 as api
+from shardq.v1.admin_service_pb2 import ExplainQueueRequest
+from shardq.v1.task_service_pb2 import ExplainTaskRequest
+from shardq_cli import options
+from shardq_cli.cli import Cli, client_command
+from shardq_cli.commands.task import hinting_at_groups
+from shardq_cli.showing.json_output import print_json, print_json_array
+from shardq_cli.showing.text import note, print_fields, say
+from shardq_cli.showing.values import word
+from shardq_cluster.format.records import CHAINS
+
+_SETTINGS = {
+    api.WAIT_REASON_RATE_LIMIT: "--rate-limit",
+    api.WAIT_REASON_MAX_LEASED: "--max-leased",
+}
+
+
+@client_command()
+@click.argument("queue")
+@click.argument("key", type=options.TEXT, required=False)
+@click.option("--group", help="The task's group, if it has one.")
+def why(cli: Cli, queue: str, key: str | None, group: str | None) -> None:
+    """Say why a task is not running, and what would let it.
+
+    It follows the task in front, or a workflow's open steps, to where the work is stuck. Without
+    KEY it explains the tasks of the queue that have waited longest.
+    """
+    if key:
+        with hinting_at_groups(cli, {"queue": queue, "key": key}):
+            answer = cli.ask(ExplainTaskRequest(queue=queue, key=key, group=group or ""))
+        (print_json if cli.json else _print)(answer.explanation)
+    elif group:
+        raise click.UsageError("--group goes with a key.")
+    else:
+        answer = cli.ask(ExplainQueueRequest(name=queue))
+        if cli.json:
+            print_json_array(answer.explanations)
+        elif not answer.explanations:
+            note(f"No task of {queue} is due or parked.")
+        for index, explanation in enumerate([] if cli.json else answer.explanations):
+            if index:
+                say()
+            _print(explanation)
+    cli.unreachable_shards.update(answer.unreachable_shards)
+
+
+def _print(explanation: api.Explanation) -> None:
+    lines = [(word(cause, "reason") or "unknown", cause.message) for cause in explanation.causes]
+    if command := _way_out(explanation.causes[-1]):
+        lines.append(("try", shlex.join(["shardq", *command])))
+    print_fields(lines)
+
+
+def _way_out(cause: api.WaitCause) -> list[str]:
+    if cause.queue == CHAINS:
+        resource = ["--resource", cause.group] if cause.group else []
+        return ["chain", "show", cause.key, *resource] if cause.key else []
+    task = [cause.queue, cause.key, *(["--group", cause.group] if cause.group else [])]
+    kind, owner = ("tenant", [cause.tenant]) if cause.of_tenant else ("queue", [])
+    match cause.reason:
+        case api.WAIT_REASON_QUEUE_PAUSED | api.WAIT_REASON_TENANT_PAUSED:
+            return [kind, "resume", cause.queue, *owner]
+        case api.WAIT_REASON_RATE_LIMIT | api.WAIT_REASON_MAX_LEASED:
+            return [kind, "set", cause.queue, *owner, _SETTINGS[cause.reason], "N"]
+        case api.WAIT_REASON_BREAKER:
+            return ["errors", cause.queue, "--state", "pending"]
+        case api.WAIT_REASON_NO_CONSUMER:
+            return ["workers"]
+        case api.WAIT_REASON_BACKLOG:
+            return ["workers", cause.queue]
+        case api.WAIT_REASON_NOT_DUE | api.WAIT_REASON_BACKOFF:
+            return ["reschedule", *task]
+        case api.WAIT_REASON_FINISHED if cause.state == api.TASK_STATE_DEAD:
+            return ["reschedule", *task]
+    return []
