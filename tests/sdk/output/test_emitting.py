@@ -1,12 +1,18 @@
 """`emit` from each kind of consumer."""
 
+import asyncio
 import re
 import threading
 
 import pytest
 
 import shardq
+from shardq._client.clients import async_twin
 from shardq._consumer import emitter
+from shardq._transport.runtimes import finish
+from shardq._workflows.check import check_runs
+from shardq.testing._calls import Calls
+from shardq.testing._loops import OwnLoop
 from tests.support.paths import ROOT
 
 MEBIBYTE = "x" * ((1 << 20) - 2)
@@ -193,6 +199,30 @@ def test_a_workflow_emits_each_item_once(client, worker, start, queue):
         if item.value == 8:
             handle.signal("went", name="go")
     assert seen == ["begun", 0, 2, 4, 8, "went", "over"]
+
+
+def test_a_check_of_a_workflow_that_emits_passes_and_stores_nothing(client, worker, queue):
+    @worker.workflow(queue)
+    async def run(flow: shardq.Flow) -> None:
+        shardq.current_task().emit("begun")
+
+    async def check():
+        async with async_twin(client) as twin:
+            await check_runs({queue: worker.registry.handlers[0].function}, twin, verdicts.append)
+
+    verdicts, key = [], run.enqueue().key
+    asyncio.run(check())
+    assert [each.problem for each in verdicts] == [""]
+    assert stored(client, queue, key) == []
+
+
+def test_the_kit_stores_output_before_it_settles(client, worker, queue):
+    worker.handler(queue)(count)
+    client.enqueue(queue, 2, key="k")
+    with asyncio.Runner() as runner:
+        calls = Calls(client, worker.registry, OwnLoop(runner), None)
+        finish(calls.make(worker.registry.handlers[0], next(client.pull(queue))))
+    assert (client.get(queue, "k").state, stored(client, queue)) == ("done", [0, 1])
 
 
 def test_the_manuals_example_answers(cluster, start, monkeypatch):

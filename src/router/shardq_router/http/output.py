@@ -74,19 +74,25 @@ class _EventStream(Response):
         self._asked = asked
         self._why_unready = why_unready
         self._is_over = False
-        self._opening = b"retry: 1000\n\n" + (self._events_of(first) if first else b"")
+        self._opening = [b"retry: 1000\n\n" + (self._events_of(first) if first else b"")]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The second header keeps nginx from buffering.
         headers = [(b"content-type", MEDIA_TYPE.encode()), (b"x-accel-buffering", b"no")]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
-        events, self._opening = self._opening, b""
-        with suppress(ClientDisconnect):
+
+        async def write(events: bytes) -> None:
+            await send({"type": "http.response.body", "body": events, "more_body": True})
+
+        # A server that is stopping cancels the response to a reader that has stalled.
+        with suppress(ClientDisconnect, asyncio.CancelledError):
             async with while_connected(Request(scope, receive)):
+                await write(self._opening.pop())
                 while not self._is_over and scope["method"] == "GET":
-                    await send({"type": "http.response.body", "body": events, "more_body": True})
-                    events = await self._next_events()
-            await send({"type": "http.response.body", "body": events})
+                    # This waits until the socket has taken the last page, and holds no other.
+                    await write(b"")
+                    await write(await self._next_events())
+            await send({"type": "http.response.body"})
 
     async def _next_events(self) -> bytes:
         try:
