@@ -18,7 +18,8 @@ def test_an_applications_project_passes_its_tests(tmp_path):
     shutil.copy(APPS / "application_cases.py", tmp_path)
     for block in blocks_of("applications.md") + blocks_of("testing.md")[:1]:
         (tmp_path / re.match(r"# (\w+\.py)\n", block)[1]).write_text(block)
-    files = ["test_store.py", "application_cases.py"]
+    # Twice, since its module and its engine outlast a test.
+    files = ["--keep-duplicates", "test_store.py", "test_store.py", "application_cases.py"]
     command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'tmp'}", *files]
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=110)
-    assert ran.returncode == 0 and "7 passed" in ran.stdout, ran.stdout + ran.stderr
+    assert ran.returncode == 0 and "8 passed" in ran.stdout, ran.stdout + ran.stderr

@@ -21,7 +21,7 @@ from shardq._worker.worker import Worker
 from shardq.errors import FailedPrecondition, NotFound
 from shardq.testing._calls import Calls
 from shardq.testing._clock import Clock
-from shardq.testing._databases import Databases
+from shardq.testing._database import empty_database
 from shardq.testing._limits import limits_lifted
 from shardq.testing._loops import OwnLoop, RunningLoop
 from shardq.v1.task_service_pb2 import PullRequest
@@ -36,7 +36,8 @@ class Kit:
         self.client = client
         self.target = target
         self._clock = Clock(client)
-        self._databases = Databases(postgres_dsn)
+        self._postgres_dsn = postgres_dsn
+        self._database_url = ""
         # One for the whole test, since a pool's connections belong to the loop that opened them.
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
@@ -59,11 +60,11 @@ class Kit:
         return forward(connection, self.client.caller)
 
     def database(self, driver: str = "") -> str:
-        """The URL of a new Postgres database, with an outbox that the kit relays.
+        """The URL of a Postgres database that is empty but for an outbox, which the kit relays.
 
-        With a `driver`, such as "asyncpg", it is for SQLAlchemy. It is dropped after the test.
+        With a `driver`, such as "asyncpg", it is for SQLAlchemy. Every test gets the same URL.
         """
-        url = self._databases.create()
+        url = self._database_url = self._database_url or empty_database(self._postgres_dsn)
         return url.replace(":", f"+{driver}:", 1) if driver else url
 
     def override(self, dependency: Callable[..., Any], replacement: Callable[..., Any]) -> None:
@@ -100,7 +101,6 @@ class Kit:
     def close(self) -> None:
         injection.overrides.clear()
         self._runner.close()
-        self._databases.drop_all()
 
     async def _run(
         self, worker: Worker, advance: Span, raise_errors: bool, loop: OwnLoop | RunningLoop
@@ -141,8 +141,8 @@ class Kit:
 
     def _forward_outboxes(self) -> None:
         forward_all(self.client.caller)
-        hosted = [host.outbox_dsn for host in lifespan.hosts_in_test or () if host.outbox_dsn]
-        for dsn in {*hosted, *self._databases.urls.values()}:
+        hosted = [host.outbox_dsn for host in lifespan.hosts_in_test or ()]
+        for dsn in filter(None, {*hosted, self._database_url}):
             forward(dsn, self.client.caller)
 
     def _find(self, ref: Task) -> Task | None:
