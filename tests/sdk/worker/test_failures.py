@@ -181,8 +181,8 @@ def test_a_death_whose_answer_is_lost_is_reported_once(
 ):
     send, lost = settler.settle_once, []
 
-    def lose_first(client, settlements):
-        answers = send(client, settlements)
+    def lose_first(client, settlements, *more):
+        answers = send(client, settlements, *more)
         lost.append(settlements)
         return answers if lost[1:] else [(settlements, shardq.Unavailable("lost"))]
 
