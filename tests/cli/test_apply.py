@@ -196,6 +196,17 @@ def test_a_mistake_anywhere_changes_nothing(apply, api, queue, mistake, words):
         settings(api, queue)
 
 
+def test_a_schedule_is_held_to_the_max_payload_of_the_same_file(apply, api, queue):
+    schedule = '[schedules.Q]\nqueue = "Q"\nevery = "9w"\npayload = "12345"\n'
+    file = schedule + "[queues.Q]\nmax_payload = {}"
+    assert "over the max_payload" in apply(file.format(4), status=2).stderr
+    with fails_with("NOT_FOUND"):
+        settings(api, queue)
+    api.configure(queue, max_payload=4)
+    apply(file.format(5))
+    assert api.call("DeleteSchedule", name=queue).schedule.task.payload == b"12345"
+
+
 def test_all_mistakes_are_named_at_once(apply):
     said = apply('[queues.Q]\nbrust = 1\nlease = "soon"', status=2).stderr
     assert "did you mean burst?" in said and "not a duration" in said

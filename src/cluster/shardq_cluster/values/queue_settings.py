@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 
 from shardq.limits import LARGEST_PAYLOAD_BYTES, MAX_LEASE_SECONDS, MAX_PAYLOAD_BYTES
 from shardq.protocol.durations import exact_span
+from shardq.protocol.settings import is_off
 from shardq.v1.admin_service_pb2 import (
     Breaker,
     Queue,
@@ -148,6 +149,14 @@ def _check_breaker(breaker: Breaker, prefix: str = "") -> None:
     _check_amounts(breaker, prefix)
 
 
+def _check_on_dead(name: str) -> None:
+    if name and ("*" in name or not _TOPIC_PATTERN.fullmatch(name)):
+        raise InvalidField("on_dead", f"is {quoted(name)}; must be 1 to 128 of A-Z a-z 0-9 _ . : -")
+    if is_off(name):
+        # In a file, a form or a command, that word could not be told from a queue's name.
+        raise InvalidField("on_dead", "cannot name a queue “off”; to switch it off, empty it")
+
+
 def _check_tenant_limits(limits: TenantLimits, prefix: str) -> None:
     if limits.HasField("weight") and not 0.01 <= limits.weight <= 1000:
         raise InvalidField(f"{prefix}weight", f"is {limits.weight:g}; must be 0.01 to 1,000")
@@ -184,6 +193,7 @@ def _check(queue: Queue) -> None:
         seconds = micros(queue.idle_expiry) / SECOND
         raise InvalidField("idle_expiry", f"is {seconds:g} s; must be 5 s or more, or off")
     _check_tenant_limits(queue.per_tenant, "per_tenant.")
+    _check_on_dead(queue.on_dead)
     if len(queue.topics) > _MOST_TOPICS:
         raise InvalidField(
             "topics", f"has {len(queue.topics)} patterns; the limit is {_MOST_TOPICS}"

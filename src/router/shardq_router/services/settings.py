@@ -3,7 +3,6 @@
 from copy import deepcopy
 
 from shardq.protocol.reasons import Reason
-from shardq.protocol.settings import is_off
 from shardq.v1 import admin_service_pb2 as api
 from shardq_cluster.errors import InvalidField, Unreachable, WrongState
 from shardq_cluster.format.records import home_of
@@ -21,11 +20,6 @@ class SettingsCalls:
     async def UpdateQueue(self, request: api.UpdateQueueRequest) -> api.UpdateQueueResponse:
         validate.check_queue(request.queue.name, "queue.name")
         validate.check_size(request.ByteSize(), "the request")
-        if request.queue.on_dead:
-            validate.check_queue(request.queue.on_dead, "on_dead")
-        if is_off(request.queue.on_dead):
-            # In a file, a form or a command, that word could not be told from a queue's name.
-            raise InvalidField("on_dead", "cannot name a queue “off”; to switch it off, empty it")
         if request.max_erased < 0:
             raise InvalidField("max_erased", f"is {request.max_erased}; must be 0 or more")
         erasures = []

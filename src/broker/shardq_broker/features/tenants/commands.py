@@ -25,15 +25,13 @@ async def update_tenant(turn: Turn, call: LinkCall) -> Reply:
     known = shard.queues.get(update.queue)
     before = (known and known.tenants.overrides.get(update.tenant.encode())) or QueueSettings()
     limits = updated_overrides(before.tenant_limits, update)
-    if update.dry_run:
-        return Reply(settings=[QueueSettings(tenant_limits=limits), latest])
-    queue = shard.queue(update.queue)
     overrides = QueueSettings(
-        queue=Queue(name=update.queue),
-        tenant=update.tenant,
-        tenant_limits=limits,
-        version=max(before.version, queue.settings.version << 32) + 1,
+        queue=Queue(name=update.queue), tenant=update.tenant, tenant_limits=limits
     )
+    if update.dry_run:
+        return Reply(settings=[overrides, latest])
+    queue = shard.queue(update.queue)
+    overrides.version = max(before.version, queue.settings.version << 32) + 1
     shard.configure(overrides)
     return Reply(settings=[overrides, queue.settings])
 

@@ -20,6 +20,7 @@ from shardq._client.settings.subjects import (
     significant,
 )
 from shardq._client.settings.writing import dotted, value_text
+from shardq.errors import InvalidArgument
 from shardq.v1 import admin_service_pb2 as api
 
 
@@ -71,13 +72,20 @@ class Difference:
             requests.append(pause(name=name))
         return requests
 
-    def trial(self) -> Message:
-        """A request that changes nothing, but is refused if the real one would be."""
+    def trial(self, max_payloads: Mapping[str, int]) -> Message:
+        """A request that changes nothing, but is refused if the real one would be.
+
+        `max_payloads` are those that the same file changes, which the cluster does not have yet.
+        """
         request = self._update()
         if self.subject.kind == "schedule" and not self.after:
             # It takes the same right to replace a schedule as to delete it.
             stand_in = {"queue": self.before["queue"], "cron": "@daily"}
             request.schedule.CopyFrom(schedule_of(self.subject.name, stand_in))
+        elif limit := max_payloads.get(self.after.get("queue", "")):
+            if (size := len(request.schedule.task.payload)) > limit:
+                raise InvalidArgument(f"payload is {size} bytes, over the max_payload of {limit}")
+            request.schedule.task.payload = b""
         request.dry_run = True
         return request  # type: ignore[no-any-return]
 

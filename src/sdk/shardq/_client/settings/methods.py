@@ -17,6 +17,7 @@ from shardq._client.settings.reading import SettingsFile, refusal
 from shardq._client.settings.subjects import Subject, Values, values_of
 from shardq._client.settings.writing import dotted, file_text
 from shardq._model.messages import to_record
+from shardq.limits import MAX_PAYLOAD_BYTES
 from shardq.protocol.reasons import Reason
 from shardq.v1 import admin_service_pb2 as api
 
@@ -53,11 +54,16 @@ class Settings(Base):
 
         found = differences(settings, await _present(self.caller, is_concerned), patterns)
         plan = SettingsPlan([it for each in found for it in each.changes()], [], [], found)
+        max_payloads = {
+            each.subject.name: each.after.get("max_payload", MAX_PAYLOAD_BYTES)
+            for each in found
+            if "max_payload" in each.paths
+        }
         problems = []
         for difference in found:
             table = dotted(difference.subject.keys)
             try:
-                answer = await self.caller.call(difference.trial())
+                answer = await self.caller.call(difference.trial(max_payloads))
             except errors.InvalidArgument as error:
                 problems.append(f"{table}: {error}")
             except errors.PermissionDenied as error:
