@@ -3,6 +3,7 @@
 import json
 
 from shardq.v1.task_pb2 import NewTask
+from shardq.v1.task_service_pb2 import AppendOutputRequest
 from tests.router.console.scenes import kill, kill_each, spawn, task_step
 from tests.support.stubs import seconds, settlement
 
@@ -29,6 +30,7 @@ def open_shop(api):
     api.fill("emails.reminders", 1840, delay=seconds(86_400))
     api.fill("search.reindex", 620)
     api.configure("search.reindex", paused=True)
+    api.configure("billing.charges", on_dead="alerts")
     api.fill("thumbnails", 45)
     api.pull_exactly("thumbnails", 12, lease=seconds(3600))
     _order(api, "order-4117", "server-81", done=3, error="NoCapacity: no host in eu-1 has 4 cores")
@@ -74,6 +76,14 @@ def _export(api):
         api.settle(failing, "fail", error=error, retry_delay=seconds(0))
     running = api.pull_one("exports", worker="host-1:412", lease=seconds(3600))
     api.settle(running, "extend", progress=b'{"done": 620, "total": 1000}')
+    emit(api, running, [{"file": f"part-{number}.csv", "rows": 20} for number in range(31)])
+
+
+def emit(api, task, values, offset=0):
+    encoded = [json.dumps(value).encode() for value in values]
+    append = {"lease_token": task.lease_token, "offset": offset, "values": encoded}
+    [result] = api.tasks.AppendOutput(AppendOutputRequest(appends=[append]), timeout=60).results
+    assert not result.error
 
 
 def _workflow(api):
@@ -85,6 +95,7 @@ def _workflow(api):
     members = [task_step(f"4.{n}:label[500]", "order.steps") for n in range(500)]
     timer = {"name": "5:timeout(approval)", "timer": seconds(172_800)}
     spawn(api, "order", [*members, timer], "4:label[500] and signal 'approval'")
+    api.signal("order", "order-81", name="address", data=b'{"street": "Canal Street 4"}')
     delivered = api.pull_exactly("order.steps", 340)
     api.complete_all(delivered[2:])
     api.settle_all(

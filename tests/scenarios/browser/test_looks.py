@@ -3,7 +3,11 @@
 import pytest
 from playwright.sync_api import expect
 
+from shardq_cluster.security.tokens import digest_of
 from shardq_router.http.console.routes import PAGES
+from tests.router.access.files import SECRET
+from tests.router.console.visitor import Visitor
+from tests.scenarios.browser.controls import log_in
 from tests.scenarios.browser.shop import LONG, LONG_TEXT, add_long_names, open_shop
 from tests.support.waiting import eventually
 
@@ -22,6 +26,7 @@ EVERYDAY = {
     "running": "/task?queue=exports&key=export-77",
     "workflow": "/task?queue=order&key=order-81",
     "steps": "/steps?queue=order&key=order-81&prefix=4.&state=dead",
+    "reset": "/steps?queue=order&key=order-81&reset=2:reserve",
     "enqueue": "/enqueue?queue=hooks",
     "chain": "/chain?id=order-4117&resource=server-81",
     "waiting": "/chain?id=order-4119&resource=server-81",
@@ -50,12 +55,17 @@ OUT_OF_REACH = """() => [
 
 @pytest.fixture
 def look_at(open_page, screenshots):
-    def look_at(cluster, scene, pages):
+    def look_at(cluster, scene, pages, token=""):
         page, faults = open_page(cluster.http), {}
+        if token:
+            page.goto("/login")
+            log_in(page, token)
         for name, path in pages.items():
             status = page.goto(path).status
             assert status == (404 if name == "unknown" else 200) or scene == "outage", name
             expect(page.get_by_role("heading", level=1)).to_be_visible()
+            if scene == "reader":
+                expect(page.locator("main form[method=post], [href*='reset=']")).to_have_count(0)
             if scene == "outage":
                 expect(page.locator("#missing")).to_contain_text("shard b is out of reach")
             for screen, size in SCREENS.items():
@@ -103,3 +113,13 @@ def test_with_something_on_every_page(make_cluster, look_at, scene):
         eventually(lambda: not cluster.api.shard("b").serving)
     with cluster.api.subscribe(["emails.reminders", "exports"], worker="host-1:412"):
         look_at(cluster, scene, pages)
+
+
+def test_with_a_token_that_only_reads(make_cluster, look_at):
+    cluster = make_cluster(shards=1, standbys=1, extra=SECRET)
+    open_shop(cluster.api)
+    cluster.extra += f"[[tokens]]\nname = 'r'\nsha256 = '{digest_of('reader')}'\nread = ['*']\n"
+    cluster.write_config()
+    eventually(lambda: Visitor(cluster.http).get("/").address.startswith("/login"))
+    names = "queue", "tenant", "running", "workflow", "reset", "chain", "schedules", "cluster"
+    look_at(cluster, "reader", {name: EVERYDAY[name] for name in names}, token="reader")

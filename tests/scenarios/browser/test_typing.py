@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from tests.router.access.files import SECRET
 from tests.router.console.scenes import require_tokens
+from tests.router.console.visitor import Visitor
 from tests.scenarios.browser.controls import button, log_in
 from tests.support.cluster import Cluster
 from tests.support.stubs import Drain
@@ -23,6 +24,13 @@ def fragile(postgres, tmp_path_factory):
         yield cluster
     finally:
         cluster.close()
+
+
+def is_serving(cluster):
+    try:
+        return Visitor(cluster.http).get("/healthz").status == 200
+    except OSError:
+        return False
 
 
 @pytest.fixture
@@ -66,6 +74,7 @@ def test_a_form_outlasts_an_outage_and_its_banner_does_not(fragile, settings, lo
         expect(field).to_have_value(attempts)
     finally:
         node.start()
+        eventually(lambda: is_serving(fragile))
     expect(settings.locator("#problem")).to_contain_text("The cluster answers again")
     button(settings, "Save settings").click()
     expect(settings.get_by_role("status")).to_have_text("The settings were saved.")

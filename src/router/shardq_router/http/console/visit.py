@@ -91,7 +91,7 @@ class Visit:
         Shards that the response lacks are named at the top of the page.
         """
         assert self.principal
-        reads = request.DESCRIPTOR.name.startswith(("Get", "List", "Summarize", "Explain"))
+        reads = request.DESCRIPTOR.name.startswith(("Get", "List", "Read", "Summarize", "Explain"))
         self.sent_change |= not (reads or getattr(request, "dry_run", False))
         response = await self.api.invoke(self.principal, rpc_of(request), request)
         self._missing.update(getattr(response, "unreachable_shards", ()))

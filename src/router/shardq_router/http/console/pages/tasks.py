@@ -26,6 +26,7 @@ from shardq_cluster.errors import InvalidField, quoted
 from shardq_router.http.console import inputs, wording
 from shardq_router.http.console.links import link, task_link
 from shardq_router.http.console.pages import why
+from shardq_router.http.console.pages.output import read_latest
 from shardq_router.http.console.pages.steps import read_timeline
 from shardq_router.http.console.preconditions import expected_task
 from shardq_router.http.console.record import named_task
@@ -43,6 +44,7 @@ async def show(visit: Visit) -> Response:
         task=task,
         why=await why.of_task(visit, task),
         steps=await read_timeline(visit, task) if task.flow.steps else None,
+        output=await read_latest(visit),
         retention=await _retention_if_cancelled(visit, task),
         later_steps=await _later_steps_if_revived(visit, task),
     )
