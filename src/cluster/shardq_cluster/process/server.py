@@ -10,6 +10,7 @@ import uvloop
 
 from shardq_cluster.errors import Refused
 from shardq_cluster.process.logs import configure_logging
+from shardq_cluster.process.memory import reuse_free_memory
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ def run_server(name: str, serve: Callable[[asyncio.Event], Awaitable[None]]) -> 
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop.set)
         loop.add_signal_handler(signal.SIGHUP, lambda: None)
+        reuse_free_memory()
         await serve(stop)
 
     try:
