@@ -7,6 +7,7 @@ import json
 import pytest
 
 import shardq
+from shardq._transport.connection import Connection
 from tests.scenarios.large.conftest import LARGE, MIB
 from tests.support.waiting import eventually
 
@@ -40,6 +41,23 @@ def test_a_batch_goes_to_an_async_batch_handler(cluster, worker, start, large_qu
 
     start(worker)
     assert asyncio.run(send()) == [True] * 5
+
+
+def test_only_a_large_request_waits_for_room_in_a_router(client, large_queue, monkeypatch):
+    attempt, refused = Connection._attempt, []
+
+    async def refuse_each_once(self, method, request, deadline):
+        if (key := request.tasks[0].key) in refused:
+            return await attempt(self, method, request, deadline)
+        refused.append(key)
+        error = shardq.ResourceExhausted("the router is overloaded")
+        error.reason = shardq.Reason.OVERLOADED
+        raise error
+
+    monkeypatch.setattr(Connection, "_attempt", refuse_each_once)
+    assert client.enqueue_many([shardq.NewTask(large_queue, LARGE)]).created == 1
+    with pytest.raises(shardq.ResourceExhausted):
+        client.enqueue_many([shardq.NewTask(large_queue)])
 
 
 def test_a_refusal_has_its_reason_also_before_anything_is_sent(client, queue):

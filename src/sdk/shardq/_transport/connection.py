@@ -17,7 +17,8 @@ from shardq._transport.methods import Method, error_from, is_repeatable, method_
 from shardq._transport.runtimes import Runtime
 from shardq._transport.size_limit import SizeLimit, too_large
 from shardq._transport.wire import HEALTH_PATH, Terms, Wire
-from shardq.limits import MAX_REQUEST_BYTES, OLDEST_LEVEL
+from shardq.limits import MAX_PAYLOAD_BYTES, MAX_REQUEST_BYTES, OLDEST_LEVEL
+from shardq.protocol.reasons import Reason
 
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 1.0
@@ -179,7 +180,9 @@ class Connection:
         while True:
             try:
                 return await self._attempt(method, request, deadline)
-            except errors.Unavailable:
+            except (errors.Unavailable, errors.ResourceExhausted) as error:
+                if isinstance(error, errors.ResourceExhausted) and not _lacks_room(request, error):
+                    raise
                 failures += 1
                 rounds, within_round = divmod(failures, len(self._routers))
                 pause = 0 if within_round else pause_after(rounds)
@@ -193,6 +196,12 @@ class Connection:
             router.closed = True
         for router in self._routers:
             router.close_wires()
+
+
+def _lacks_room(request: Message, error: errors.Error) -> bool:
+    """A few large requests fill a router, and soon leave it. If it refuses a small one, that is an
+    overload which the caller should hear of."""
+    return error.reason == Reason.OVERLOADED and request.ByteSize() > MAX_PAYLOAD_BYTES
 
 
 def _failure_of(call: Call, status: Status) -> Status:
