@@ -58,6 +58,8 @@ class Cell:
         self.subject = None
         # A delivery whose handler has run, with the settlement that is not yet sent.
         self.held = None
+        # The items of output of all its runs.
+        self.emitted = []
         self._expire_time = now + EXPIRY if action.expires else None
         self._subject_deliveries = 0
         self._ids = defaultdict(list)

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import shardq
 from tests.scenarios.meetings.cell import DELAY, EXHAUSTED, PADDING, STATES
+from tests.scenarios.meetings.output import emit
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Kind:
     has_successor: bool = False
     parks: bool = False
     repeats: bool = False
+    emits: bool = False
     step_has_key: bool = False
     refunds_a_death: bool = False
     # The workflow and its step `charge` are each in a group.
@@ -118,6 +120,7 @@ KINDS = {
     "scheduled": Kind(_scheduled),
     "notice": Kind(_notice, others=("origin",)),
     "large": Kind(_large, is_large=True),
+    "with output": Kind(_at_once("task"), emits=True),
     "grouped": Kind(_in_a_group, states=STATES),
     "tenant's": Kind(_beside_another_tenant, tenant="acme"),
     "with successor": Kind(_at_once("task"), has_successor=True),
@@ -146,6 +149,11 @@ def handle(cell, task):
         return shardq.Done(follow_ups=[follow_up])
     if role == "parent" and not task.payload["mark"]:
         cell.client.run_child_chain(task, [_chain_step(cell, "work")], resource=f"{cell.name}.r")
+    if kind.emits:
+        emit(cell, task)
+        if cell.delay and not cell.has_waited:
+            cell.has_waited = True
+            return shardq.NotNow(delay=cell.delay)
     if (kind.parks or kind.repeats) and not cell.has_waited:
         cell.has_waited = True
         if kind.repeats:

@@ -20,12 +20,15 @@ from shardq.v1 import task_pb2 as tasks
 from tests.scenarios.meetings import kinds
 from tests.scenarios.meetings.actions import ACTIONS, cells_of
 from tests.scenarios.meetings.cell import AT_ONCE, DELAY, LATER, RUNNING, Cell, payload_of
+from tests.scenarios.meetings.output import check_output
 from tests.scenarios.meetings.table import Outcome
 from tests.support.stubs import Stubs
 
 # Longer than a first backoff.
 _BEAT = timedelta(seconds=2)
 _MOST_BEATS = 20
+# For output that is being erased.
+_LINGER = timedelta(minutes=1)
 _LEASE = timedelta(hours=24)
 
 
@@ -83,6 +86,8 @@ class Player:
         self._pass(LATER)
         self._work()
         stored = self._describe_stored()
+        self._pass(_LINGER)
+        check_output(self._cluster, cells, self._stored_tasks())
         return {
             place: Outcome(cell.refusal, at_once[cell], cell.take_runs(), stored[cell.name])
             for place, cell in cells.items()

@@ -104,6 +104,23 @@ def test_a_revived_workflow_keeps_its_output(shard):
     assert values(read(shard)) == ["a", "b"]
 
 
+@pytest.mark.parametrize("last", ["release", "fail", "complete"])
+def test_a_workflow_that_is_reset_keeps_its_output(shard, last):
+    append(shard, task := shard.start(), "a")
+    shard.settle(task, "spawn", steps=[{"name": "s", "value": b""}])
+    shard.settle(task, last, **{"permanent": True} if last == "fail" else {})
+    shard.ask(Request(subjects=[identity_of("q", "", "k")], reset_flow="s"))
+    assert values(read(shard)) == ["a"]
+
+
+def test_a_workflows_next_run_gets_its_signals_and_not_its_output(shard):
+    append(shard, task := shard.start(), "a")
+    shard.settle(task, "spawn", steps=[{"name": "s", "value": b""}])
+    shard.ask(Request(subjects=[identity_of("q", "", "k")], named_signal={"name": "unseen"}))
+    run_again(shard, task)
+    assert values(read(shard)) == []
+
+
 @pytest.mark.parametrize("go", [*ENDS, delete])
 def test_the_output_goes_with_its_task(shard, go):
     task = shard.start()

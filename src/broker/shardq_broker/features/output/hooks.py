@@ -40,9 +40,7 @@ class Output(Feature):
             shard.work.notes.of(_Notes).ends.append(RunEnd(before, False, state))
         else:
             after.flags |= HAS_OUTPUT
-            # A revived workflow goes on from its record, and does not emit again what it has.
-            resumes = before.lane >= DONE and before.flags & after.flags & PARENT
-            if after.id != before.id and not resumes:
+            if after.id != before.id and not _resumes(shard, before, after):
                 shard.work.notes.of(_Notes).ends.append(RunEnd(before, True))
         is_over = after is None or after.lane >= DONE or after.flags & CANCELLING
         if is_over and (readers := readers_of(before.identity)) in shard.awaited:
@@ -82,3 +80,10 @@ def _is_new_task(before: Row, after: Row) -> bool:
     """A revival and a successor know when the first run was created, and an enqueue does not."""
     is_replaced = before.lane >= DONE and after.id != before.id
     return is_replaced and not after.read_details().first_created_at
+
+
+def _resumes(shard: Shard, before: Row, after: Row) -> bool:
+    """A workflow that is revived or reset goes on from its record, and emits only what is new."""
+    if not (after.flags & PARENT and shard.is_under_way(before)):
+        return False
+    return before.read_details().shown.flow.id == after.read_details().shown.flow.id
