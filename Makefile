@@ -72,7 +72,7 @@ test-versions: $(RUNTIME)
 	$(if $(ARGS),,GROUP=django bash scripts/versions.sh newest $(BIN)/python-newest -q -n 2 tests/sdk/django)
 
 test-clients: $(TOOLS)
-	@$(NEED) postgres openssl go typescript java cpp grpcurl
+	@$(NEED) postgres ps openssl go typescript newest_node java cpp grpcurl nginx traefik
 	$(BIN)/pytest tests/scenarios/clients $(ARGS)
 
 test-browser: $(TOOLS)
@@ -84,7 +84,7 @@ celery-suite: $(TOOLS)
 	$(BIN)/python -m tests.sdk.celery.suite $(ARGS)
 
 chaos: $(TOOLS)
-	@$(NEED) postgres ps git libfaketime
+	@$(NEED) postgres ps git libfaketime typescript
 	$(BIN)/python -m tests.scenarios.chaos $(ARGS)
 
 model: $(TOOLS)
@@ -92,7 +92,8 @@ model: $(TOOLS)
 
 bench: $(TOOLS)
 	@$(NEED) postgres ps $(if $(filter-out race,$(firstword $(ARGS))),,typescript rabbitmq) \
-		$(if $(filter celery,$(firstword $(ARGS))),rabbitmq)
+		$(if $(filter celery,$(firstword $(ARGS))),rabbitmq) \
+		$(if $(filter typescript,$(firstword $(ARGS))),typescript redis)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/uv:

@@ -157,6 +157,15 @@ need_go() {
 
 need_typescript() { has node npm || packages nodejs npm; }
 
+# Makes .venv/bin/node-newest.
+need_newest_node() {
+    if [ -x .venv/node-newest/bin/node ] || conda node-newest nodejs; then
+        ln -sf ../node-newest/bin/node .venv/bin/node-newest
+    else
+        do_without "the newest Node"
+    fi
+}
+
 need_java() {
     has javac jar || packages default-jdk-headless
     packages protobuf-compiler protobuf-compiler-grpc-java-plugin libgrpc-java libprotobuf-java \

@@ -54,6 +54,7 @@ def main(minutes, faults, patterns, left_out, serve, seed, folder):
             future_tasks=20_000,
             report=click.echo,
             stage_type=stage_type,
+            typescript=True,
         )
         for data in workspace.glob("*/data"):
             shutil.rmtree(data)

@@ -41,7 +41,7 @@ def _recover(stage, client):
 
     try:
         eventually(every_router_reaches_every_shard, seconds)
-        probes = _probes()
+        probes = _probes(stage)
         eventually(lambda: client.enqueue(probes), seconds)
     except AssertionError:
         return f"a shard was still out of reach after {seconds:.0f} s"
@@ -51,16 +51,17 @@ def _recover(stage, client):
 def _probe(stage, client, longest_wait):
     _note_waiting_tasks(stage.cluster.api, client.recorder)
     for _ in range(_PROBE_ROUNDS):
-        if not client.enqueue(_probes(), seconds=longest_wait / SECOND + 1):
+        if not client.enqueue(_probes(stage), seconds=longest_wait / SECOND + 1):
             return "an enqueue got no answer"
         time.sleep(_PROBE_PAUSE_SECONDS)
     return _wait_for_probes(stage, LONGEST_RECOVERY / SECOND)
 
 
-def _probes():
+def _probes(stage):
     """With a dozen keys for each worker, a shard is seldom without one."""
     prefix = f"probe{next(_numbers)}"
-    return [task for name in queues.ONLY_FOR.values() for task in load.new_tasks(name, prefix, 12)]
+    names = [queues.ONLY_FOR[style] for style in stage.styles]
+    return [task for name in names for task in load.new_tasks(name, prefix, 12)]
 
 
 def _wait_for_probes(stage, seconds):

@@ -10,7 +10,7 @@ def _nothing(*_):
 
 @dataclass(frozen=True, kw_only=True)
 class Feature:
-    # By name, with the settings in which each differs from the usual. Both workers consume them.
+    # By name, with the settings in which each differs from the usual. Python's workers take all.
     queues: Mapping[str, dict] = field(default_factory=dict)
     # Each is called with a client and a rising number, again and again, in a thread of its own.
     producers: Sequence[Callable] = ()

@@ -1,6 +1,6 @@
 """No idle wait, judged in calms, on the queues that have no group and no limit.
 
-A calm begins when the faults end. It is *steady* once every shard has served both workers again.
+A calm begins when the faults end. It is *steady* once every shard has served every worker again.
 Each worker records when it has room and how much of it stayed unused, so a backlog, or a worker
 that is slow, is not held against the cluster.
 """

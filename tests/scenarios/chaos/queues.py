@@ -9,7 +9,7 @@ GROUPED = "grouped"
 ENSURED, COALESCED, REPLACED = REPEATED = "ensured", "coalesced", "replaced"
 BULK = "bulk"
 # Each has a single worker, so no other can hide that one has stalled.
-ONLY_FOR = {"pull": "pulled", "subscribe": "pushed"}
+ONLY_FOR = {"pull": "pulled", "subscribe": "pushed", "typescript": "typescript"}
 
 # How many tasks a worker has room for.
 WINDOW = 50

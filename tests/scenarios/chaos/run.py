@@ -29,13 +29,14 @@ def run(
     report=lambda line: None,
     longest_wait=LONGEST_WAIT,
     stage_type=Stage,
+    typescript=False,
 ):
     """Applies `rounds` of faults, of these `kinds`. Leaves the logs in `folder`, and returns that
     of the history."""
     history = folder / "history"
     history.mkdir(parents=True)
     with closing(Recorder(history)) as recorder, ExitStack() as resources:
-        stage = resources.enter_context(stage_type(folder, recorder, seed, kinds))
+        stage = resources.enter_context(stage_type(folder, recorder, seed, kinds, typescript))
 
         def new_client(name):
             client = Client(stage.routers, recorder, Random(f"{seed}{name}"))
@@ -45,7 +46,7 @@ def run(
         prepare(stage.cluster.api, client, future_tasks)
         producers = [producer for feature in FEATURES for producer in feature.producers]
         with observe.watching_owners(stage, recorder):
-            with load.Load(producers, new_client):
+            with load.Load(producers, new_client), stage.typescript_producer():
                 _do_harm(stage, client, rounds, Random(f"{seed}harm"), report, longest_wait)
             calm = recorder.begin("calm", [{}])
             observe.record_the_end(stage, client)

@@ -1,9 +1,11 @@
 """What faults act on: a replicated Postgres, brokers with standbys, routers and workers, with a
 proxy on every link between them."""
 
+import json
 import os
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import grpc
 
@@ -14,6 +16,7 @@ from tests.support.cluster import Cluster, Node
 from tests.support.paths import ROOT
 from tests.support.postgres import ReplicatedPostgres
 from tests.support.proxy import Proxy
+from tests.support.typescript import built_package
 
 
 class Worker(Node):
@@ -22,11 +25,31 @@ class Worker(Node):
         self.command = [sys.executable, "-m", "tests.scenarios.chaos.worker", *map(str, arguments)]
 
 
+class TypeScriptProgram(Node):
+    """It is given the history's folder, its queues and the routers."""
+
+    def __init__(self, name, folder, history, routers):
+        super().__init__([], "", folder / f"{name}-typescript.log", {})
+        built_package()
+        terms = {
+            "folder": str(history),
+            "target": ",".join(routers),
+            "own": queues.ONLY_FOR["typescript"],
+            "shared": [queues.PLAIN, queues.GROUPED],
+            "window": queues.WINDOW,
+            "lease": queues.LEASE,
+        }
+        program = Path(__file__).parent / "typescript" / f"{name}.mjs"
+        self.command = ["node", str(program), json.dumps(terms)]
+
+
 class Stage:
     """Has what these `kinds` of fault need. Use it in a `with` block."""
 
-    def __init__(self, folder, recorder, seed, kinds):
+    def __init__(self, folder, recorder, seed, kinds, typescript=False):
+        """With `typescript`, a worker and a producer on that SDK take part. They need Node."""
         self._folder, self._seed, self._kinds = folder, seed, kinds
+        self.styles = [style for style in queues.ONLY_FOR if typescript or style != "typescript"]
         self.recorder = recorder
         self.dump = folder / "shard.dump"
         # The brokers that served when the round began.
@@ -49,13 +72,7 @@ class Stage:
             resources.callback(self.cluster.close)
             self._lay_out()
             self.routers = [self._proxy(router.address).address for router in self.cluster.routers]
-            self.workers = [
-                Worker(
-                    self._folder / f"worker-{style}.log",
-                    *(self.recorder.folder, style, f"{self._seed}{style}", *self.routers),
-                )
-                for style in queues.ONLY_FOR
-            ]
+            self.workers = list(map(self._worker, self.styles))
             for node in self.nodes:
                 resources.callback(node.kill)
             self._start()
@@ -65,6 +82,28 @@ class Stage:
 
     def __exit__(self, *_):
         self._resources.close()
+
+    def _worker(self, style):
+        if style == "typescript":
+            return TypeScriptProgram("worker", self._folder, self.recorder.folder, self.routers)
+        arguments = self.recorder.folder, style, f"{self._seed}{style}", *self.routers
+        return Worker(self._folder / f"worker-{style}.log", *arguments)
+
+    @contextmanager
+    def typescript_producer(self):
+        """Meanwhile it is among the workers, so that it is killed and frozen too."""
+        if "typescript" not in self.styles:
+            yield
+            return
+        self.recorder.note("typescript")
+        producer = TypeScriptProgram("producer", self._folder, self.recorder.folder, self.routers)
+        self.workers.append(producer)
+        producer.start()
+        try:
+            yield
+        finally:
+            self.workers.remove(producer)
+            producer.kill()
 
     def _lay_out(self):
         for _ in range(2):

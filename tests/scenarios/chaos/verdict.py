@@ -30,6 +30,19 @@ def enough_traffic(history):
         yield f"only {meanwhile} tasks were completed among the faults"
     for queue in set(BY_QUEUE) - {queues.FUTURE} - {e.queue for e in deliveries}:
         yield f"nothing was delivered from {queue}"
+    if history.of("typescript"):
+        for what, number in _typescript_counts(history).items():
+            if not number:
+                yield f"there were no {what}"
+
+
+def _typescript_counts(history):
+    enqueued = history.of("enqueue", sdk="typescript", outcome="CREATED")
+    completed = history.of("settle", sdk="typescript", action="complete", outcome="APPLIED")
+    return {
+        "tasks enqueued from TypeScript": len(enqueued),
+        "tasks completed in TypeScript": len(completed),
+    }
 
 
 CHECKS = {
@@ -63,6 +76,7 @@ def counts(history):
         "operators' actions that were answered": actions.total(),
         **{f"  {name} (workflows)": number for name, number in sorted(actions.items())},
         **{name: n for each in FEATURES for name, n in (each.counts(history) or {}).items()},
+        **_typescript_counts(history),
         "calms judged": len(history.of("steady")),
         "  tasks that waited in them": len(waits),
         "  longest idle wait, in ms": max(waits, default=0) // 1000,
