@@ -15,6 +15,7 @@ from benchmarks.round_trips import round_trips
 from benchmarks.sdk_cost import sdk_cost
 from benchmarks.serve import serve
 from benchmarks.stage import Stage
+from benchmarks.typescript import typescript
 
 SCENARIOS = [
     race,
@@ -22,6 +23,7 @@ SCENARIOS = [
     protections,
     sdk_cost,
     celery,
+    typescript,
     scale.backlog,
     scale.spike,
     scale.steady,

@@ -9,7 +9,7 @@
     singles COUNT          enqueue one task a call from 64 callers, and say "rate N"
     paced COUNT RATE DELAY enqueue tasks whose payloads begin with their due time; end likewise
 
-The address of the server is in BENCH_TARGET. graphile.mjs does the same in JavaScript.
+The address of the server is in BENCH_TARGET. protocol.mjs does the same in JavaScript.
 """
 
 import asyncio
