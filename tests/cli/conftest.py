@@ -1,9 +1,11 @@
 import json
 import os
+from unittest.mock import patch
 
 import pytest
 from click.testing import CliRunner
 
+from shardq._cli import consent
 from shardq_cli.main import main
 from tests.support.cluster import free_address
 
@@ -31,6 +33,11 @@ class Cli:
 
     def json(self, *arguments, **options):
         return json.loads(self(*arguments, "--json", **options).stdout)
+
+    def declined(self, *arguments):
+        """What the command asks on a terminal, where the answer is no."""
+        with patch.object(consent, "has_terminal", lambda: True):
+            return self(*arguments, status=1, input="n\n").stderr
 
     def table(self, *arguments, **options):
         """The lines of the output, split at their gaps."""

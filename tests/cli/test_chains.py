@@ -32,8 +32,8 @@ def test_a_failed_chain_is_inspected_and_retried(cli, api, queue, chain):
     assert "too late" in cli("chain", "abort", *chain, status=1).stderr
 
     rerun = "chain", "retry", *chain, "--from-step", "charge"
-    assert "reruns 2 done steps: charge, boot" in cli(*rerun, status=2).stderr
-    cli(*rerun, "--only-step", "--yes")
+    assert "reruns 2 done steps: charge, boot" in cli.declined(*rerun)
+    cli(*rerun, "--only-step")
     api.settle(api.pull_one(queue), result=b"2")
     assert cli.json("chain", "await", *chain)["steps"][0]["result"] == 2
 

@@ -33,8 +33,9 @@ def dead(api, queue):
 def test_it_changes_nothing_without_a_yes(cli, dead, monkeypatch, command, words):
     arguments, words = command.replace("Q", dead).split(), words.replace("Q", dead)
     before = standing(cli, dead)
-    said = cli(*arguments, status=2, input="y\n").stderr
-    assert words in said and "add --yes" in said
+    if command.startswith("queue"):
+        said = cli(*arguments, status=2, input="y\n").stderr
+        assert words in said and "add --yes" in said
     monkeypatch.setattr(consent, "has_terminal", lambda: True)
     assert words in cli(*arguments, status=1, input="\n").stderr
     assert standing(cli, dead) == before
@@ -42,12 +43,17 @@ def test_it_changes_nothing_without_a_yes(cli, dead, monkeypatch, command, words
     eventually(lambda: standing(cli, dead) != before)
 
 
+def test_a_script_that_names_its_action_goes_on_and_is_told_how_much(cli, dead):
+    assert cli("bulk", "retry", dead).stdout == "3 tasks matched, 3 retried.\n"
+
+
 def standing(cli, queue):
     return [(it["queue"], it["stats"]["dead"]) for it in cli.json("queues", "--prefix", queue)]
 
 
 def test_what_comes_while_it_asks_is_left_alone(cli, api, dead, monkeypatch):
-    monkeypatch.setattr(consent, "has_terminal", lambda: api.enqueue(dead, "new"))
+    monkeypatch.setattr(consent, "has_terminal", lambda: True)
+    monkeypatch.setattr(consent.click, "confirm", lambda *_, **__: api.enqueue(dead, "new"))
     assert "3 deleted" in cli("bulk", "delete", dead, input="y\n").stdout
     assert [task.key for task in api.list_tasks(queue=dead)] == ["new"]
 
@@ -55,8 +61,8 @@ def test_what_comes_while_it_asks_is_left_alone(cli, api, dead, monkeypatch):
 def test_finished_tasks_count_too_also_when_a_reset_shortens_their_retention(cli, api, queue):
     cli("queue", "set", queue, "--retention", "7d")
     api.cancel(queue, api.fill(queue, 1)[0])
-    for command in (["set", queue, "--reset", "retention"], ["delete", queue]):
-        assert "1 done or cancelled task" in cli("queue", *command, status=2).stderr
+    for command, status in (["set", queue, "--reset", "retention"], 2), (["delete", queue], 0):
+        assert "1 done or cancelled task" in cli("queue", *command, status=status).stderr
 
 
 def test_with_nothing_to_lose_it_does_not_ask(cli, dead):

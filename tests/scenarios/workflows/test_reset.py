@@ -188,8 +188,8 @@ def test_the_command_lists_the_steps_in_a_dry_run_and_then_resets(shop, cli, ord
 
     listed = cli(*command, "--dry-run").stdout
     assert [step.name in listed for step in record] == [False, True, True]
-    assert "would forget 2 steps" in cli(*command, status=2).stderr
+    assert "would forget 2 steps" in cli.declined(*command)
     assert shop.steps() == record
 
-    cli(*command, "--yes")
+    cli(*command)
     assert (shop.until_done("ship", 2), shop.done("charge")) == ([81, 81], [81])

@@ -65,7 +65,7 @@ def test_status_retry_and_discard(cli, start_relay, client, dsn, connection, sto
     assert [each["id"] for each in cli.json("outbox", "status")["latest_refused"]] == [2, 1]
 
     client.update_queue(queue, topics=[queue])
-    assert "erases 2 refused calls" in cli("outbox", "discard", "--all", status=2).stderr
+    assert "erases 2 refused calls" in cli.declined("outbox", "discard", "--all")
     assert cli("outbox", "discard", 1).output == "Discarded 1 call.\n"
     cli("outbox", "retry", 1, status=3)
     assert cli("outbox", "retry", "--all").output == "Put back 1 call.\n"

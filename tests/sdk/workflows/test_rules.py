@@ -184,8 +184,7 @@ def test_chains_are_erased_by_tenant(client, queue, cli):
     cli("chain", "delete", "--id-prefix", "", status=2)
     delete = "chain", "delete", "--tenant", queue
     assert cli.json(*delete, "--dry-run") == {"matched": 2, "deleted": 0, "kept": 1}
-    assert "This erases 1 chain," in cli(*delete, status=2).stderr
-    delete += ("--yes",)
+    assert "This erases 1 chain," in cli.declined(*delete)
     assert cli.json(*delete, status=1) == {"matched": 2, "deleted": 1, "kept": 1}
     assert cli.json(*delete, "--abort") == {"matched": 1, "deleted": 1, "kept": 0}
     assert [chain.id for chain in client.list_chains(id_prefix=queue)] == [f"{queue}-other"]

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from shardq._cli.consent import ask_first, yes_option
+from shardq._cli.consent import ask_first, yes_in_scripts_option
 from shardq._cli.exits import Failure
 from shardq.v1 import admin_service_pb2 as admin
 from shardq_cli import options
@@ -67,7 +67,7 @@ selection = options.together(
     options.task_filter,
     click.option("--all", is_flag=True, help="Required if there is neither a queue nor a filter."),
     click.option("--dry-run", is_flag=True, help="Only count the matches."),
-    yes_option,
+    yes_in_scripts_option,
     rate_option,
     no_wait,
 )

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from shardq._cli.consent import ask_first, yes_option
+from shardq._cli.consent import ask_first, yes_in_scripts_option
 from shardq._cli.exits import Failure
 from shardq.limits import MAX_CHAIN_STEPS
 from shardq.v1 import chain_service_pb2 as api
@@ -138,7 +138,7 @@ def await_chain(cli: Cli, timeout: timedelta | None, **name: Any) -> None:
 @click.option("--only-step", is_flag=True, help="Keep the results of later steps that are done.")
 @click.option("--dry-run", is_flag=True, help="Only name the steps that would run.")
 @if_revision
-@yes_option
+@yes_in_scripts_option
 def retry(cli: Cli, dry_run: bool, yes: bool, **fields: Any) -> None:
     """Run a failed, aborted or done chain again from a step.
 
@@ -204,7 +204,7 @@ def abort(cli: Cli, **name: Any) -> None:
 @click.option("--all", is_flag=True, help="Required if there is neither an ID nor a filter.")
 @click.option("--abort", is_flag=True, help="First abort those that wait or run.")
 @click.option("--dry-run", is_flag=True, help="Only count the matches.")
-@yes_option
+@yes_in_scripts_option
 def delete(
     cli: Cli, id: str | None, all: bool, abort: bool, dry_run: bool, yes: bool, **wanted: Any
 ) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from shardq._cli import consent
 from shardq._cli.consent import ask_first, yes_option
 from shardq.protocol.settings import ERASING, UNCOUNTED, settings_of
 from shardq.v1 import admin_service_pb2 as admin
@@ -169,13 +170,19 @@ def _set_paused(cli: Cli, name: str, paused: bool) -> Any:
 def delete(cli: Cli, name: str, yes: bool, no_wait: bool) -> None:
     """Erase a queue, with its settings and all its tasks."""
     if not yes:
-        ask_first(*_losses(name, cli.ask(admin.GetQueueRequest(name=name)).stats), yes=False)
+        stats = cli.ask(admin.GetQueueRequest(name=name)).stats
+        is_spent = not (_unfinished(stats) or stats.unreachable_shards)
+        ask_first(*_losses(name, stats), yes=is_spent and not consent.has_terminal())
     follow(cli, cli.ask(admin.DeleteQueueRequest(name=name)).operation, no_wait)
+
+
+def _unfinished(stats: admin.QueueStats) -> int:
+    return stats.pending + stats.leased + stats.parked + stats.dead
 
 
 def _losses(name: str, stats: admin.QueueStats) -> list[str]:
     counts = {
-        "unfinished task": stats.pending + stats.leased + stats.parked + stats.dead,
+        "unfinished task": _unfinished(stats),
         "done or cancelled task": stats.done + stats.cancelled,
     }
     losses = [counted(count, noun) for noun, count in counts.items() if count]

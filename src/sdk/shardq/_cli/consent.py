@@ -7,8 +7,14 @@ import click
 from shardq._cli.exits import Exit, Failure
 from shardq._cli.terminal import inert
 
-yes_option = click.option(
-    "--yes", is_flag=True, help="Do not ask before erasing or rerunning work."
+_HELP = "Do not ask before erasing or rerunning work."
+yes_option = click.option("--yes", is_flag=True, help=_HELP)
+# For a command whose name and filter say just what it does, which cannot surprise a script.
+yes_in_scripts_option = click.option(
+    "--yes",
+    is_flag=True,
+    callback=lambda _context, _option, yes: yes or not has_terminal(),
+    help=f"{_HELP} Implied without a terminal.",
 )
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import shardq
+from shardq._cli import consent
 from shardq._cli.consent import ask_first, yes_option
 from shardq._cli.exits import Exit, Failure
 from shardq._cli.options import json_option, metrics_address, metrics_option, target_option
@@ -163,7 +164,7 @@ def discard(ids: tuple[int, ...], every: bool, yes: bool, postgres: str) -> None
 
 
 def ask_before_discarding_all(store: "Storage", yes: bool) -> None:
-    if not yes and (count := store.counts().refused):
+    if not yes and consent.has_terminal() and (count := store.counts().refused):
         ask_first(f"This erases {count:,} refused {'call' if count == 1 else 'calls'}.", yes=False)
 
 

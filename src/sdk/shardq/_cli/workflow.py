@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 import shardq
-from shardq._cli.consent import ask_first, yes_option
+from shardq._cli.consent import ask_first, yes_in_scripts_option
 from shardq._cli.exits import Exit, Failure, explaining_errors
 from shardq._cli.options import json_option, target_option
 from shardq._cli.terminal import inert
@@ -106,7 +106,7 @@ class _Report:
     help="The first step to forget, as `shardq steps` names it.",
 )
 @click.option("--dry-run", is_flag=True, help="Only list what would be forgotten.")
-@yes_option
+@yes_in_scripts_option
 @json_option
 @target_option
 def reset(
