@@ -1307,7 +1307,6 @@ class OutputRemains(_message.Message):
     QUEUE_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
-    TASK_FIELD_NUMBER: _builtins.int
     output_id: _builtins.int
     after: _builtins.int
     """The items that are left to erase: above `after`, and up to `last`."""
@@ -1317,8 +1316,6 @@ class OutputRemains(_message.Message):
     tenant: _builtins.bytes
     state: _task_pb2.TaskState.ValueType
     """If the task has gone and readers may finish: how it ended."""
-    task: _builtins.bytes
-    """A digest of the task's identity, which a reader must name."""
     def __init__(
         self,
         *,
@@ -1328,11 +1325,10 @@ class OutputRemains(_message.Message):
         queue: _builtins.str = ...,
         tenant: _builtins.bytes = ...,
         state: _task_pb2.TaskState.ValueType = ...,
-        task: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "last", b"last", "output_id", b"output_id", "queue", b"queue", "state", b"state", "task", b"task", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "last", b"last", "output_id", b"output_id", "queue", b"queue", "state", b"state", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1316,7 +1316,8 @@ class ReadOutputRequest(_message.Message):
     output_id: _builtins.str
     """From the previous response. It keeps the reader to that task: NOT_FOUND if a new one has taken
     the key. If a reader has ever waited for a task, this also reads its output for a minute after
-    retention, a new task or a new run has displaced it.
+    retention, a new task or a new run has displaced it. So does `after` alone, while no new task
+    has the key.
     """
     @_builtins.property
     def wait(self) -> _duration_pb2.Duration:

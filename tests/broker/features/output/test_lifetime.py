@@ -158,6 +158,18 @@ def test_a_reader_that_is_behind_has_a_minute_to_finish(shard, go):
     assert shard.stored(OUTPUT_CHUNKS) == 1
 
 
+def test_a_number_alone_resumes_a_task_that_has_just_gone(shard):
+    for word in "earlier", "latest":
+        task = shard.start()
+        read(shard, follows=True)
+        append(shard, task, "seen", word)
+        retain_nothing(shard, task)
+    page = read(shard, after=1)
+    assert (values(page), page.ended) == (["latest"], True)
+    with pytest.raises(NotFound):
+        read(shard)
+
+
 def test_what_lingers_is_read_only_under_its_tasks_name(shard):
     task = shard.start()
     place = going_on(read(shard, follows=True))

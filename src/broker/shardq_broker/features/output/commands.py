@@ -2,7 +2,7 @@
 
 from shardq.v1 import task_pb2 as api
 from shardq_broker.core.records import content_of, reschedule_record
-from shardq_broker.core.rows import CANCELLING, DONE, HAS_SUCCESSOR, Row
+from shardq_broker.core.rows import CANCELLING, DONE, HAS_SUCCESSOR, NEVER, Row
 from shardq_broker.core.views import state_of
 from shardq_broker.features.output import names
 from shardq_broker.features.output.appending import append
@@ -12,7 +12,7 @@ from shardq_broker.features.output.loads import load_tails
 from shardq_broker.features.output.pages import items_in, page_of
 from shardq_broker.features.output.tails import Tail, Tails
 from shardq_broker.metrics.output import record_appends
-from shardq_broker.store.output import chunks_between, remains_to_purge
+from shardq_broker.store.output import chunks_between, last_between, remains_to_purge
 from shardq_broker.turn.turn import LinkCall, Turn
 from shardq_cluster.errors import NotFound, quoted
 from shardq_cluster.format.identity import NONCE_BYTES, names_of
@@ -57,7 +57,14 @@ async def read(turn: Turn, call: LinkCall) -> Reply | None:
     await end_runs(turn)
     row, tail = await _load_output(turn, task, asked)
     if asked.output_id and not (row and tail and tail.head.id == asked.output_id):
-        return await _read_remains(turn, task, asked)
+        return await _read_remains(turn, task, asked.output_id, asked.after)
+    if not row and asked.after:
+        if task in shard.work.stored:
+            return Reply(again=True)
+        # A browser that reconnects has only a number, so it gets the key's last output.
+        ids = names.remains_identity(task, 0), names.remains_identity(task, NEVER)
+        if found := (await last_between(turn.connection, [ids]))[0]:
+            return await _read_remains(turn, task, names.number_in(found.identity), asked.after)
     if not row:
         queue, group, key = names_of(task)
         within = f" of group {quoted(group)}" if group else ""
@@ -96,17 +103,18 @@ async def _load_output(
     await turn.load([task, names.head_identity(task)])
     await load_tails(turn, [task])
     # To a reader that has begun, a task is there until the sweep has left its remains.
-    return shard.work.rows[task] if asked.output_id else shard.retained(task), tails.get(task)
+    has_begun = asked.output_id or asked.after
+    return shard.work.rows[task] if has_begun else shard.retained(task), tails.get(task)
 
 
-async def _read_remains(turn: Turn, task: bytes, asked: ReadOutput) -> Reply:
-    await turn.load([identity := names.remains_identity(task, asked.output_id)])
+async def _read_remains(turn: Turn, task: bytes, output_id: int, after: int) -> Reply:
+    await turn.load([identity := names.remains_identity(task, output_id)])
     row = turn.shard.work.rows[identity]
     remains = content_of(row, OutputRemains)
-    if not row or row.ready_at <= turn.shard.now or remains.task != names.task_digest(task):
+    if not row or row.ready_at <= turn.shard.now:
         raise NotFound("the task was deleted, or is no longer retained")
-    items, reached = await _stored_items(turn, task, asked.output_id, asked.after, remains.last)
-    return page_of(asked.output_id, items, reached, remains.last, remains.state, is_over=True)
+    items, reached = await _stored_items(turn, task, output_id, after, remains.last)
+    return page_of(output_id, items, reached, remains.last, remains.state, is_over=True)
 
 
 async def _stored_items(

@@ -3,7 +3,7 @@
 from functools import partial
 
 from shardq_broker.core.records import end_record_lease, reschedule_record
-from shardq_broker.features.output.names import chunk_identity, last_in
+from shardq_broker.features.output.names import chunk_identity, number_in
 from shardq_broker.store.output import first_between
 from shardq_broker.tasks.records.job import LeasedRecord, RecordConsumer
 from shardq_broker.turn.leader import Leader
@@ -46,5 +46,5 @@ async def _erase_some(turn: Turn, leased: list[LeasedRecord[OutputRemains]]) -> 
         if len(page) < limit:
             shard.transition(row, None)
         else:
-            remains.after = last_in(page[-1].identity)
+            remains.after = number_in(page[-1].identity)
             reschedule_record(shard, row, row.ready_at, remains)

@@ -10,7 +10,7 @@ from shardq.v1.task_pb2 import TaskState
 from shardq_broker.core.records import new_record, store_record, with_content
 from shardq_broker.core.rows import HAS_OUTPUT, Row
 from shardq_broker.core.shard import Shard
-from shardq_broker.features.output.names import head_identity, remains_identity, task_digest
+from shardq_broker.features.output.names import head_identity, remains_identity
 from shardq_broker.features.output.tails import Tail, Tails, mark_before_run
 from shardq_cluster.format.times import SECOND
 from shardq_cluster.v1.records_pb2 import OutputHead, OutputMark, OutputRemains
@@ -62,7 +62,6 @@ def end_run(shard: Shard, end: RunEnd, tail: Tail) -> None:
         last=mark.last,
         queue=end.row.queue,
         tenant=end.row.tenant,
-        task=task_digest(task),
         state=end.state,
     )
     if remains.last > remains.after or (lingers and end.state):

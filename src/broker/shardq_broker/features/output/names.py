@@ -6,12 +6,12 @@ from shardq_cluster.format.identity import identity_in, slot_of
 from shardq_cluster.format.records import OUTPUT_CHUNKS, OUTPUT_REMAINS, OUTPUTS
 
 
-def task_digest(task: bytes) -> bytes:
-    return blake2b(task, digest_size=16).digest()
+def _digest(task: bytes) -> str:
+    return blake2b(task, digest_size=16).hexdigest()
 
 
 def head_identity(task: bytes) -> bytes:
-    return identity_in(slot_of(task), OUTPUTS, "", task_digest(task).hex())
+    return identity_in(slot_of(task), OUTPUTS, "", _digest(task))
 
 
 def chunk_identity(in_slot: bytes, output_id: int, last: int) -> bytes:
@@ -19,13 +19,15 @@ def chunk_identity(in_slot: bytes, output_id: int, last: int) -> bytes:
     return in_slot[:2] + f"{OUTPUT_CHUNKS}\0\0{output_id:016x}.{last:016x}".encode()
 
 
-def last_in(chunk: bytes) -> int:
-    return int(chunk.rpartition(b".")[2], 16)
+def number_in(identity: bytes) -> int:
+    """Of a chunk, its last item's. Of remains, their output's id."""
+    return int(identity.rpartition(b".")[2], 16)
 
 
 def remains_identity(task: bytes, output_id: int, run_last: int = 0) -> bytes:
     """With `run_last`, of the run that ended there. Without, of the whole output."""
-    return identity_in(slot_of(task), OUTPUT_REMAINS, "", f"{output_id:016x}.{run_last:x}")
+    name = f"{_digest(task)}.{run_last:016x}.{output_id:016x}"
+    return identity_in(slot_of(task), OUTPUT_REMAINS, "", name)
 
 
 def readers_of(task: bytes) -> bytes:
