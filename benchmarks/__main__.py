@@ -9,6 +9,7 @@ from benchmarks.celery_brokers import celery
 from benchmarks.deliverable import deliverable
 from benchmarks.history import history
 from benchmarks.large import large
+from benchmarks.output import output
 from benchmarks.protections import protections
 from benchmarks.race import race
 from benchmarks.round_trips import round_trips
@@ -35,6 +36,7 @@ SCENARIOS = [
     deliverable,
     large,
     serve,
+    output,
     features.deletion,
     features.waiters,
     features.metrics,
