@@ -132,12 +132,19 @@ async def _describe_without_tenant(
     for lane, count in list(queue.counts.items()):
         if not count or not (0 <= lane <= PARKED or lane == DEAD):
             continue
+        # Only a lane that they share with tenants' tasks must be read to count them.
+        is_shared = lane >= WAITING
         read, rows, ready, first = await store.count_without_tenant(
-            connection, shard.slots.owned, queue.name, lane, now, _MOST_COUNTED
+            connection,
+            shard.slots.owned,
+            (queue.name, lane),
+            now,
+            NEVER if is_shared else now,
+            _MOST_COUNTED,
         )
         them.counts_are_lower_bounds |= read == _MOST_COUNTED
         state = {PARKED: "parked", DEAD: "dead"}.get(lane, "pending")
-        setattr(them, state, getattr(them, state) + rows)
+        setattr(them, state, getattr(them, state) + (rows if is_shared else count))
         if ready and lane <= WAITING:
             them.due, oldest = them.due + ready, min(oldest, first)
     them.due, them.pending = max(them.due - them.leased, 0), max(them.pending - them.leased, 0)

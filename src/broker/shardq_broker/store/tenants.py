@@ -68,23 +68,28 @@ async def count_rows(
 
 
 async def count_without_tenant(
-    connection: Connection, slots: bytearray, queue: str, lane: int, now: int, limit: int
+    connection: Connection,
+    slots: bytearray,
+    lane: tuple[str, int],
+    now: int,
+    until: int,
+    limit: int,
 ) -> tuple[int, int, int, int]:
-    """How many rows of the lane's front were read. Of those that have no tenant: their number, how
-    many are ready, and the first one's time."""
+    """How many rows were read, from the lane's front up to a time. Of those that have no tenant:
+    their number, how many are ready now, and the first one's time."""
     [counts] = await fetch(
         connection,
         f"""SELECT count(*), count(ready_at), count(*) FILTER (WHERE ready_at <= $4::bigint),
             coalesce(min(ready_at), 0)
         FROM (
             SELECT CASE WHEN tenant = '' THEN ready_at END AS ready_at FROM tasks
-            WHERE queue = $2 AND lane = $3::smallint AND {IN_SLOTS}
-            ORDER BY tasks.ready_at, id LIMIT $5::bigint
+            WHERE queue = $2 AND lane = $3::smallint AND ready_at <= $5::bigint AND {IN_SLOTS}
+            ORDER BY tasks.ready_at, id LIMIT $6::bigint
         ) AS front""",
         slots,
-        queue,
-        lane,
+        *lane,
         now,
+        until,
         limit,
     )
     return counts
