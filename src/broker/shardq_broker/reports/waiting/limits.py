@@ -1,5 +1,9 @@
 """This shard's use of the limits of a queue and of one tenant. It counts no rows."""
 
+from contextlib import suppress
+
+from google.protobuf.message import DecodeError
+
 from shardq.v1.admin_service_pb2 import TenantLimits
 from shardq_broker.core.policy import Policy
 from shardq_broker.core.queues import QueueState
@@ -59,7 +63,10 @@ async def _ledger_here(
         return None
     async with readers.connection() as connection:
         found = await ledgers_named(connection, [identity])
-    return Ledger.FromString(found[0][1]) if found else None
+    # The next turn that loads a damaged one reports it.
+    with suppress(DecodeError):
+        return Ledger.FromString(found[0][1]) if found else None
+    return None
 
 
 def _add_room(use: LimitUse, policy: Policy, ledger: Ledger | None, leased: int, now: int) -> None:
