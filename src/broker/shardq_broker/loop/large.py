@@ -16,8 +16,9 @@ from shardq_broker.turn.turn import Command, Turn
 from shardq_cluster.link.large_requests import is_large
 from shardq_cluster.v1.link_pb2 import Reply, Request
 
-# Of the time that a large command has taken.
-_REST = 0.5
+# The rest is as long as the command took, so that a task whose enqueue has waited can be taken
+# before the next one begins. A stall of Postgres must not lengthen it beyond this.
+_LONGEST_REST_SECONDS = 1
 # A router gives up on a take after a second, and would hand back what came later.
 _TAKE_SECONDS = 0.5
 # These answer with a task's payload and result.
@@ -121,7 +122,7 @@ class LargeCommands:
             return await command.run(turn) or Reply(waiting=True)
 
         def respond(reply: Reply) -> None:
-            loop.call_later(min((loop.time() - began) * _REST, 1), self._start_next)
+            loop.call_later(min(loop.time() - began, _LONGEST_REST_SECONDS), self._start_next)
             # The link sends its next large request once it hears of this one.
             if not reply.waiting or waiting.caller.level >= 3:
                 command.respond(reply)
