@@ -90,7 +90,7 @@ def test_a_reset_lists_what_may_run_again_and_runs_it_once(page, order):
     with stale.expect_response(lambda answer: answer.request.method == "POST"):
         button(stale, "Reset the workflow").click()
     page.reload()
-    expect(page.locator("#waits, #why").first).to_contain_text("approve")
+    expect(page.locator("#why")).to_contain_text("approve")
     assert order == ["charge", "ship", "ship"]
 
 
