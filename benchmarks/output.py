@@ -52,7 +52,12 @@ def _worker(target, concurrency):
 async def _run(target, count, followed, rate, seconds):
     """Returns the time from the first emit until every task is done, and each item's delay."""
     keys, delays = [f"{count}-{followed}-{number}" for number in range(count)], []
-    start = time.monotonic() + 1
+    # By then the tasks have been delivered, and their readers wait.
+    start = time.monotonic() + 2
+
+    def new_task(number):
+        plan = {"start": start + number / count / rate, "rate": rate, "items": rate * seconds}
+        return shardq.NewTask(QUEUE, plan, key=keys[number])
 
     async def follow(key):
         expected = 1
@@ -63,9 +68,7 @@ async def _run(target, count, followed, rate, seconds):
         assert expected == rate * seconds + 1
 
     async with shardq.AsyncClient(target) as client:
-        for number, key in enumerate(keys):
-            plan = {"start": start + number / count / rate, "rate": rate, "items": rate * seconds}
-            await client.enqueue(QUEUE, plan, key=key)
+        await client.enqueue_many(map(new_task, range(count)))
         await asyncio.gather(*map(follow, keys[:followed]))
         ended = await asyncio.gather(*[client.wait(QUEUE, key, timeout=60) for key in keys])
         assert {(task.state, task.attempt) for task in ended} == {("done", 1)}

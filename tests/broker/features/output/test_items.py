@@ -116,7 +116,8 @@ def test_a_waiting_reader_gets_the_commits_items_and_hears_of_the_end(shard):
     waiting = reading(**going_on(read(shard, follows=True), waits=True))
     assert shard.turn(waiting) == [None]
     append(shard, task := shard.take_one(), "a")
-    assert values(page := page_in(shard.replies.pop(waiting.id))) == ["a"]
+    page = page_in(shard.replies.pop(waiting.id))
+    assert values(page) == ["a"]
     waiting = reading(**going_on(page, waits=True))
     assert shard.turn(waiting) == [None]
     shard.settle(task)
