@@ -5,10 +5,13 @@ from itertools import count
 
 import pytest
 
+from shardq_broker.core.parcels import LARGE_PARCELS_PRIORITY
+from shardq_broker.features.forwarding.job import Forwarder
 from shardq_broker.loop import large
 from shardq_broker.loop.large import LargeCommands
 from tests.broker import requests
 from tests.broker.harness import delivered
+from tests.broker.jobs import Alone
 from tests.broker.requests import new_task
 from tests.support.stubs import seconds
 
@@ -123,3 +126,15 @@ def test_a_large_result_is_copied_for_one_waiter_if_the_others_can_read_it(
     shard.settle(task, result=LARGE)
     answers = sorted((len(wait().task.result), wait().in_doubt) for wait in waits)
     assert answers == [(0, True)] * (3 - copies) + [(len(LARGE), False)] * copies
+
+
+def test_a_small_follow_up_does_not_wait_for_a_large_one(shard):
+    shard.memory.unverified_from = 0
+    for name, payload in [("large", LARGE), ("small", b"")]:
+        follow_up = {"queue": name, "key": "k", "payload": payload}
+        shard.settle(shard.start(name), follow_ups=[follow_up])
+    peers = Alone(shard)
+    peers.run_once(Forwarder(shard.leader, peers))
+    assert (shard.stored("large"), shard.stored("small")) == (0, 1)
+    peers.run_once(Forwarder(shard.leader, peers, LARGE_PARCELS_PRIORITY))
+    assert shard.stored("large") == 1

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from google.protobuf.message import Message
 
+from shardq.limits import MAX_RESPONSE_BYTES
 from shardq.v1.task_pb2 import NewTask
 from shardq_broker.core.records import new_record
 from shardq_broker.core.shard import Shard
@@ -19,6 +20,8 @@ from shardq_cluster.v1.records_pb2 import (
 
 _PARCEL_BYTES = 1 << 20
 _PARCEL_TASKS = 500
+# A forwarder of their own carries these, so that no other parcel waits for them.
+LARGE_PARCELS_PRIORITY = -1
 
 
 def send(shard: Shard, cause: bytes, target_slot: int | None, parcel: Parcel) -> bytes:
@@ -27,6 +30,9 @@ def send(shard: Shard, cause: bytes, target_slot: int | None, parcel: Parcel) ->
     identity = identity_in(slot_of(cause), PARCELS, group, str(shard.last_serial + 1))
     parcel.created_at = shard.now
     row = new_record(shard, identity, parcel, due_at=0)
+    if group and row.size > MAX_RESPONSE_BYTES:
+        # It gets its lane when it becomes the head of its group. No bundle is this large.
+        row.priority = LARGE_PARCELS_PRIORITY
     # A bulk operation waits for all that is as old as it is.
     caused: list[Order | Ending] = [*parcel.orders, *parcel.endings]
     times = [micros(each.cause.create_time) for each in caused if each.HasField("cause")]

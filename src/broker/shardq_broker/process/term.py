@@ -4,6 +4,7 @@ import asyncio
 
 import psycopg
 
+from shardq_broker.core.parcels import LARGE_PARCELS_PRIORITY
 from shardq_broker.features.forwarding.job import Forwarder, ReceiptSweeper
 from shardq_broker.features.idle_expiry.job import IdleExpiry
 from shardq_broker.features.limits.job import Borrower, QueueReporter
@@ -63,6 +64,7 @@ class Term:
             ParentFinder(self.leader, self._peers),
             ReceiptSweeper(self.leader, self._peers),
             Forwarder(self.leader, self._peers),
+            Forwarder(self.leader, self._peers, LARGE_PARCELS_PRIORITY),
             Scheduler(self.leader, self._peers),
             BulkRunner(self.leader, self._peers),
             QueueReporter(self.leader, borrower),

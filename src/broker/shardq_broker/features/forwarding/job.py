@@ -26,10 +26,12 @@ _SWEEP_SECONDS = 10
 
 
 class Forwarder:
-    def __init__(self, leader: Leader, peers: ShardClient) -> None:
+    def __init__(self, leader: Leader, peers: ShardClient, priority: int = 0) -> None:
         self._leader = leader
         self._peers = peers
-        self._records = RecordConsumer(leader, PARCELS, Parcel, at_once=500, max_bytes=256 << 10)
+        self._records = RecordConsumer(
+            leader, PARCELS, Parcel, at_once=500, max_bytes=256 << 10, priority=priority
+        )
 
     async def run_once(self) -> float:
         parcels = await self._records.next_records()

@@ -4,8 +4,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from google.protobuf.message import Message
 
+from shardq.limits import MAX_PRIORITY
 from shardq_broker.core.records import content_of
-from shardq_broker.core.rows import DEMOTED
 from shardq_broker.tasks.delivery.commands import lease_tasks
 from shardq_broker.tasks.delivery.loads import read_lane_fronts
 from shardq_broker.turn.caller import Caller
@@ -25,12 +25,23 @@ class LeasedRecord(NamedTuple, Generic[M]):
 
 class RecordConsumer(Generic[M]):
     def __init__(
-        self, leader: Leader, queue: str, kind: type[M], at_once: int, max_bytes: int = 4 << 20
+        self,
+        leader: Leader,
+        queue: str,
+        kind: type[M],
+        at_once: int,
+        max_bytes: int = 4 << 20,
+        priority: int = 0,
     ) -> None:
+        """It wakes only for records of this `priority`, and takes those of a higher one first."""
         self._leader = leader
         self._kind = kind
         self._take = Take(
-            queue=queue, rank=DEMOTED - 1, count=at_once, max_bytes=max_bytes, at_least_one=True
+            queue=queue,
+            rank=MAX_PRIORITY - priority,
+            count=at_once,
+            max_bytes=max_bytes,
+            at_least_one=True,
         )
         self._caller = Caller(router=False)
         self._wanted = False
@@ -43,7 +54,7 @@ class RecordConsumer(Generic[M]):
         while True:
             await self._caller.sendable.wait()
             hints = ConnectResponse.FromString(self._caller.next_frame()).hints
-            hinted = any(hint.ready for hint in hints)
+            hinted = any(each.rank == self._take.rank for hint in hints for each in hint.ready)
             if hinted and (
                 taken := await self._leader.perform(self._lease, Stage.TAKE, self._take)
             ):
