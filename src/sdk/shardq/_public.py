@@ -2,7 +2,9 @@
 
 from shardq._client.bulk import ErrorGroup, Operation
 from shardq._client.clients import AsyncClient, Client
-from shardq._client.declaring import Declaring
+from shardq._client.functions.dependencies import Depends
+from shardq._client.functions.function import AsyncTaskFunction, TaskFunction, TaskTemplate
+from shardq._client.functions.handle import TaskHandle
 from shardq._client.outbox.within import AsyncWithin, Within, Written
 from shardq._client.producing import EnqueueCounts, Enqueued, TaskFailed
 from shardq._client.queues import (
@@ -20,10 +22,7 @@ from shardq._client.settings.changes import SettingChange
 from shardq._client.settings.methods import SettingsPlan
 from shardq._client.tenants import Breaker, Tenant, TenantLimits
 from shardq._consumer.stream import TaskStream
-from shardq._functions.declared import declare
-from shardq._functions.dependencies import Depends
-from shardq._functions.function import AsyncTaskFunction, TaskFunction, TaskTemplate
-from shardq._functions.handle import TaskHandle
+from shardq._lifespan import Lifespan
 from shardq._model.chain import Chain, ChainFailed, Step, StepStatus, TaskRef
 from shardq._model.explanation import Explanation, WaitCause
 from shardq._model.new_task import NewTask
@@ -31,7 +30,6 @@ from shardq._model.outcomes import Done, Fail, NotNow, Outcome, Park, Retry, Run
 from shardq._model.output import OutputItem
 from shardq._model.steps import FlowStatus, FlowStep, Parent, StepFailed, WorkflowError
 from shardq._model.task import Attempt, Task
-from shardq._relay.lifespan import Lifespan
 from shardq._worker.context import current_task
 from shardq._worker.worker import Worker
 from shardq._workflows.flow import Flow
@@ -50,8 +48,6 @@ from shardq.errors import (
     Unavailable,
 )
 from shardq.protocol.reasons import Reason
-
-Declaring.new_template = declare
 
 __all__ = [
     "AsyncClient",

@@ -4,7 +4,6 @@ import json
 from functools import cache
 
 import shardq
-from shardq._client.clients import async_twin
 from shardq._client.consuming import settle
 from shardq._model.outcomes import settlement_for
 from shardq.v1.task_service_pb2 import SubscribeResponse
@@ -19,7 +18,7 @@ def _worker():
     worker = shardq.Worker(shardq.Client())
     for queue in (p.ROOTS, p.CHILDREN):
         worker.workflow(queue)(workflow)
-    async_twin(worker.client).caller = DirectCaller()
+    worker.client.async_twin().caller = DirectCaller()
     return worker
 
 
@@ -28,7 +27,7 @@ class Workers:
         self._cluster, self._ledger, self._judge = cluster, ledger, judge
         self._handlers = {each.queues[0]: each for each in _worker().registry.handlers}
         self._taking = set()
-        self.caller = async_twin(_worker().client).caller
+        self.caller = _worker().client.async_twin().caller
         self.caller.cluster = cluster
         self.sent = []
         # Once set, every step succeeds.

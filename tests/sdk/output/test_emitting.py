@@ -7,7 +7,6 @@ import threading
 import pytest
 
 import shardq
-from shardq._client.clients import async_twin
 from shardq._consumer import emitter
 from shardq._transport.runtimes import finish
 from shardq._workflows.check import check_runs
@@ -207,7 +206,7 @@ def test_a_check_of_a_workflow_that_emits_passes_and_stores_nothing(client, work
         shardq.current_task().emit("begun")
 
     async def check():
-        async with async_twin(client) as twin:
+        async with client.async_twin() as twin:
             await check_runs({queue: worker.registry.handlers[0].function}, twin, verdicts.append)
 
     verdicts, key = [], run.enqueue().key

@@ -87,6 +87,16 @@ def test_a_queue_that_the_token_lacks_holds_up_no_other(
         assert [each["queue"] for each in store.latest_refused()] == ["theirs.a"]
 
 
+@pytest.mark.slow
+def test_a_worker_whose_relay_dies_stops_and_says_so(spawn, cluster, dsn, queue, tmp_path):
+    (tmp_path / "app.py").write_text(
+        "import shardq\nfrom shardq._relay.relay import Relay\nRelay.run = lambda _: 1 / 0\n"
+        f"worker = shardq.Worker()\nworker.handler({queue!r})(lambda task: None)\n"
+    )
+    worker = spawn("worker", "app", "--outbox", dsn, "--target", cluster.target, cwd=tmp_path)
+    eventually(lambda: "The relay has died: ZeroDivisionError" in "".join(worker.output()))
+
+
 def test_a_worker_relays_and_reports_metrics(
     spawn, cluster, client, dsn, connection, queue, tmp_path
 ):

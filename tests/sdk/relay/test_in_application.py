@@ -1,6 +1,7 @@
 """The outbox inside an application: its lifespan, its context, and the kit on its connections."""
 
 import asyncio
+import signal
 from contextvars import ContextVar
 
 import psycopg
@@ -8,6 +9,7 @@ import pytest
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 import shardq
+from shardq._relay.relay import Relay
 from shardq.testing import Kit
 from tests.sdk.relay import test_drivers as drivers
 from tests.sdk.relay.conftest import exists, keys_in
@@ -116,17 +118,53 @@ def test_a_worker_that_cannot_start_stops_its_application(worker):
         asyncio.run(shardq.Lifespan(worker).__aenter__())
 
 
-def test_a_worker_that_ends_later_says_so(worker, caplog):
-    worker.handler("no spaces")(lambda task: None)
-    lifespan = shardq.Lifespan(worker)
+@pytest.fixture
+def terminations():
+    """The SIGTERMs that this process gets, on which a web server would shut down."""
+    received = []
+    former = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
+    yield received
+    signal.signal(signal.SIGTERM, former)
 
+
+def run_until_terminated(lifespan, terminations, cause):
     async def main():
         async with lifespan:
-            await asyncio.to_thread(eventually, lambda: "the worker has ended" in caplog.text)
-            assert "queue is 'no spaces'" in lifespan.why_unready()[0]
+            await asyncio.to_thread(eventually, lambda: terminations, 10)
+            assert cause in lifespan.why_unready()[0]
 
+    asyncio.run(main())
+
+
+def test_a_worker_that_dies_stops_its_process(worker, terminations, caplog):
+    worker.handler("no spaces")(lambda task: None)
     with pytest.raises(shardq.InvalidArgument, match="no spaces"):
-        asyncio.run(main())
+        run_until_terminated(shardq.Lifespan(worker), terminations, "queue is 'no spaces'")
+    assert "the worker has died" in caplog.text and len(terminations) == 1
+
+
+def test_a_relay_that_dies_stops_its_process(client, dsn, terminations, caplog, monkeypatch):
+    monkeypatch.setattr(Relay, "run", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        run_until_terminated(shardq.Lifespan(client, outbox=dsn), terminations, "by zero")
+    assert "the relay has died" in caplog.text
+
+
+def test_a_worker_that_the_program_stops_leaves_it_running(worker, queue, terminations):
+    stopped = asyncio.Event()
+    worker.handler(queue)(lambda task: None)
+
+    @worker.on_stop
+    async def note():
+        stopped.set()
+
+    async def main():
+        async with shardq.Lifespan(worker):
+            worker.stop()
+            await stopped.wait()
+
+    asyncio.run(main())
+    assert not terminations
 
 
 def test_mistakes_are_named_without_the_password(client):

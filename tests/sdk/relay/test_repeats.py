@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 import shardq
-from shardq._functions import handle
+from shardq._client.functions import handle
 from shardq._relay.sending import send
 from shardq._relay.testing import forward
 from shardq._transport.runtimes import finish

@@ -105,6 +105,25 @@ def test_a_batch_has_what_all_agree_on_and_follow_ups_their_own(
     ]
 
 
+@pytest.mark.parametrize("through", ["settle", "stream"])
+def test_follow_ups_carry_it_on_without_a_worker(client, queue, through):
+    in_request("r1", client.enqueue, queue, key="stamped")
+    client.enqueue(queue, key="bare")
+
+    def settle(task):
+        done = shardq.Done(follow_ups=[NewTask(f"{queue}.next", key=task.key)])
+        stream.settle(task, done) if through == "stream" else client.settle({task: done})
+
+    with shardq.TaskStream(client, queue, max_held=2) as stream:
+        tasks = []
+        eventually(lambda: tasks.extend(stream.receive(wait=1)) or len(tasks) == 2)
+        for task in tasks:
+            in_request("the consumer's", settle, task)
+    found = eventually(lambda: len(it := list(client.list_tasks(f"{queue}.next"))) == 2 and it)
+    headers = {task.key: task.headers.get("request-id") for task in found}
+    assert headers == {"stamped": "r1", "bare": "the consumer's"}
+
+
 def test_a_worker_takes_an_async_client(cluster, queue):
     client = shardq.AsyncClient(cluster.target, propagate=PROPAGATE)
     worker = shardq.Worker(client)

@@ -3,7 +3,6 @@ import asyncio
 import pytest
 
 import shardq
-from shardq._client.clients import async_twin
 from shardq._worker.handler import settlements_for
 from shardq.v1.task_service_pb2 import SettleRequest
 
@@ -61,4 +60,4 @@ class Run:
 def run(api, client, queue):
     with asyncio.Runner() as loop:
         yield Run(api, client, queue, loop)
-        loop.run(async_twin(client).close())
+        loop.run(client.async_twin().close())

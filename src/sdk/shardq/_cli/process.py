@@ -29,13 +29,19 @@ def work(settings: ProcessSettings, pipes: Pipes | None = None) -> Ending | None
 
     logs = DefaultLogging()
     beside_worker = ExitStack()
+    crashes: list[BaseException] = []
+
+    def on_relay_crash(error: BaseException) -> None:
+        traceback.print_exception(error)
+        crashes.append(error)
+        worker.controls.request_stop(False)
 
     def on_start() -> None:
         logs.attach()
         # Only now, so that no child of the process executor inherits the relay's connection.
         for make_relay in settings.relays:
             relay = make_relay(worker.client)
-            relay.start()
+            relay.start(on_relay_crash)
             beside_worker.callback(relay.close)
 
     supervised = pipes and Supervised(on_start, worker.controls.request_stop, pipes, settings)
@@ -48,6 +54,8 @@ def work(settings: ProcessSettings, pipes: Pipes | None = None) -> Ending | None
         raise Failure(str(error)) from None
     except (shardq.InvalidArgument, shardq.Unauthenticated, shardq.PermissionDenied) as error:
         raise Failure(str(error), Exit.USAGE) from None
+    if crashes:
+        raise Failure(f"The relay has died: {crashes[0]!r}")
     if worker.controls.stopped_by_program:
         return Ending.STOPPED_BY_PROGRAM
     return Ending.REACHED_LIMIT if supervised and supervised.reached_limit else None

@@ -38,7 +38,6 @@ def check(app: str, as_json: bool, target: str | None) -> None:
     import asyncio
 
     from shardq._cli.process import load_worker
-    from shardq._client.clients import async_twin
     from shardq._workflows.check import check_runs
 
     if target:
@@ -48,7 +47,7 @@ def check(app: str, as_json: bool, target: str | None) -> None:
         raise Failure(f"The worker in {app} has no workflows.", Exit.USAGE)
 
     async def run() -> None:
-        async with async_twin(worker.client) as client:
+        async with worker.client.async_twin() as client:
             await check_runs(wakers, client, report.add)
 
     with explaining_errors():

@@ -51,6 +51,17 @@ class Client(Methods, BlockingFace):
         """
         return Within(self.caller, connection)
 
+    def async_twin(self) -> "AsyncClient":
+        """An AsyncClient with the same settings. A client has only one."""
+        if self not in _async_twins:
+            twin = AsyncClient()
+            twin.caller = self.caller.twin(Asyncio())
+            _async_twins[self] = twin
+        return _async_twins[self]
+
+    def _blocking(self) -> "Client":
+        return self
+
     def __enter__(self) -> Self:
         return self
 
@@ -66,6 +77,9 @@ class AsyncClient(Methods, AsyncFace):
     def within(self, connection: Any) -> AsyncWithin:
         """As `Client.within`, for async psycopg, asyncpg, async SQLAlchemy or Django."""
         return AsyncWithin(self.caller, connection)
+
+    def _blocking(self) -> Client:
+        return blocking_twin(self)
 
     async def __aenter__(self) -> Self:
         return self
@@ -92,12 +106,3 @@ def blocking_twin(client: Client | AsyncClient) -> Client:
     twin.caller = client.caller.twin(Blocking())
     _async_twins[twin] = client
     return twin
-
-
-def async_twin(client: Client) -> AsyncClient:
-    """An AsyncClient with the same settings. A client has only one."""
-    if client not in _async_twins:
-        twin = AsyncClient()
-        twin.caller = client.caller.twin(Asyncio())
-        _async_twins[client] = twin
-    return _async_twins[client]

@@ -20,7 +20,7 @@ from shardq._client.caller import Caller
 from shardq._client.faces import iteration, operation
 from shardq._codec import decoder_for
 from shardq._model.messages import build, read
-from shardq._model.outcomes import Fail, Retry, settlement_for, uncaught
+from shardq._model.outcomes import Fail, Retry, carrying_on, settlement_for, uncaught
 from shardq._model.task import Task
 from shardq._model.times import Span, to_duration
 from shardq._transport.connection import Connection
@@ -85,8 +85,10 @@ class Consuming(Base):
         """Complete pulled tasks, or map each to what a handler would have returned or raised."""
         outcomes = tasks if isinstance(tasks, Mapping) else dict.fromkeys(tasks)
         await store_all(self.caller, outcomes)
+        propagated = self.caller.propagated
         meant = [
-            settlement_for(task.message.lease_token, outcome) for task, outcome in outcomes.items()
+            settlement_for(task.message.lease_token, carrying_on(propagated, task.message, outcome))
+            for task, outcome in outcomes.items()
         ]
         sent = list(map(unless_output_is_lost, outcomes, meant))
         results = await settle_or_fail(self.caller, sent)

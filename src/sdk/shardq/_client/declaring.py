@@ -1,24 +1,23 @@
 """Typed enqueues for a worker elsewhere."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Unpack, overload
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from typing_extensions import TypeVar
 
 from shardq._client.base import Base
-from shardq._model.new_task import TaskOptions
+from shardq._client.functions.declared import PayloadSignature
+from shardq._client.functions.function import TaskTemplate
+from shardq._model.new_task import TaskOptions, new_message
 
 if TYPE_CHECKING:
-    from shardq._functions.function import TaskTemplate
+    from shardq._client.clients import Client
 
 T = TypeVar("T", default=Any)
 R = TypeVar("R", default=Any)
 
 
 class Declaring(Base):
-    # Templates are built on clients, so `_public` supplies this.
-    new_template: ClassVar[Callable[..., Any]]
-
     @overload
     def declare(
         self,
@@ -27,11 +26,11 @@ class Declaring(Base):
         *,
         returns: type[R] = ...,
         **defaults: Unpack[TaskOptions],
-    ) -> "TaskTemplate[[T], R]": ...
+    ) -> TaskTemplate[[T], R]: ...
     @overload
     def declare(
         self, queue: str, payload: Any = ..., *, returns: Any = ..., **defaults: Unpack[TaskOptions]
-    ) -> "TaskTemplate[..., Any]": ...
+    ) -> TaskTemplate[..., Any]: ...
     def declare(
         self, queue: str, payload: Any = Any, *, returns: Any = Any, **defaults: Unpack[TaskOptions]
     ) -> Any:
@@ -40,4 +39,10 @@ class Declaring(Base):
         It is enqueued, or run as a step, as a `@worker.task` is. Its one argument is the whole
         payload. Any option of `enqueue` is a default for it. This calls no router.
         """
-        return Declaring.new_template(self, queue, payload, returns, defaults)
+        new_message(queue, None, defaults)
+        owner: Any = SimpleNamespace(client=self._blocking())
+        return TaskTemplate(owner, queue, PayloadSignature(queue, payload, returns), defaults)
+
+    def _blocking(self) -> "Client":
+        """This client, or a Client with its settings."""
+        raise NotImplementedError

@@ -15,7 +15,7 @@ from shardq._consumer.puller import TICK_SECONDS, Puller
 from shardq._consumer.settler import Settler, Settling
 from shardq._consumer.threads import Threads, Work
 from shardq._model.messages import build
-from shardq._model.outcomes import NotNow, settlement_for
+from shardq._model.outcomes import NotNow, carrying_on, settlement_for
 from shardq._model.task import Task
 from shardq._model.times import Span, to_duration
 from shardq.errors import InvalidArgument
@@ -53,6 +53,7 @@ class TaskStream:
         self._on_ready = on_ready
         self._process = os.getpid()
         self._threads = Threads(self._on_crash)
+        self._propagated = client.caller.propagated
         self._settler = Settler(client, self._submit_gathered)
         self._puller = Puller(
             client,
@@ -100,6 +101,7 @@ class TaskStream:
 
         Settling a task again, or after `close`, does nothing.
         """
+        outcome = carrying_on(self._propagated, task.message, outcome)
         with self._changed:
             if self.forget(task):
                 self._send_outcome(task, outcome, time.monotonic())

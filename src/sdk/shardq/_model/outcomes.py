@@ -165,6 +165,15 @@ class Park(Outcome):
         return api.Settlement(lease_token=token, park=self._park)
 
 
+def carrying_on(variables: propagation.Variables, task: api.Task, outcome: object) -> object:
+    """For a task that no worker runs. Its follow-ups get its own values before the present ones,
+    which may be those of another task that was received with it."""
+    if not (variables and isinstance(outcome, Done)):
+        return outcome
+    present = propagation.present_headers(variables)
+    return outcome.carrying(present | propagation.carried_by(variables, task))
+
+
 def settlement_for(token: str, outcome: object) -> api.Settlement:
     """`outcome` is what a handler returned or raised. One that cannot be sent kills the task:
     another attempt would repeat the work and end the same way."""

@@ -53,7 +53,7 @@ class Relay:
         self._stopping = False
         # Unlike an Event, this is safe in a signal handler.
         self._wakes: SimpleQueue[None] = SimpleQueue()
-        self._thread = threading.Thread(target=self.run, name="shardq: relay", daemon=True)
+        self._thread: threading.Thread | None = None
         self._vacuumed_at_total = 0
         self._no_vacuum_before = 0.0
 
@@ -91,13 +91,21 @@ class Relay:
         self._stopping = True
         self._wake()
 
-    def start(self) -> None:
-        """Runs it on a thread, until `close`."""
+    def start(self, on_crash: Callable[[BaseException], None]) -> None:
+        """Runs it on a thread, until `close`. That thread calls `on_crash` if `run` raises."""
+
+        def guarded() -> None:
+            try:
+                self.run()
+            except BaseException as error:
+                on_crash(error)
+
+        self._thread = threading.Thread(target=guarded, name="shardq: relay", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
         self.stop()
-        if self._thread.is_alive():
+        if self._thread:
             self._thread.join(_STOP_SECONDS + 2)
 
     def _why_unready(self) -> list[str]:

@@ -5,8 +5,13 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar, Unpack, overload
 
 from shardq._client.clients import Client
+from shardq._client.functions.function import (
+    AsyncTaskFunction,
+    TaskDecorator,
+    TaskFunction,
+    task_function,
+)
 from shardq._client.outbox.drivers import PresentTransaction
-from shardq._functions.function import AsyncTaskFunction, TaskDecorator, TaskFunction, task_function
 from shardq._model.callables import is_async
 from shardq._model.new_task import TaskOptions, new_message
 from shardq._model.times import Span, positive_seconds

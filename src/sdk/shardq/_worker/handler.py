@@ -9,10 +9,10 @@ from functools import cached_property
 from types import CoroutineType
 from typing import Any, NamedTuple, TypeGuard, get_args, get_origin
 
+from shardq._client.functions.declared import PayloadSignature
+from shardq._client.functions.dependencies import Dependency, dependencies_of
+from shardq._client.functions.signature import Signature, UnknownArgument
 from shardq._codec import Decoder, decoder_for
-from shardq._functions.declared import PayloadSignature
-from shardq._functions.dependencies import Dependency, dependencies_of
-from shardq._functions.signature import Signature, UnknownArgument
 from shardq._model import propagation, tracing
 from shardq._model.callables import is_async, resolve
 from shardq._model.outcomes import (

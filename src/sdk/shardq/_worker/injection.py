@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any, TypeAlias
 
-from shardq._functions.dependencies import Dependency, dependencies_of, parameters_of
+from shardq._client.functions.dependencies import Dependency, dependencies_of, parameters_of
 from shardq._model.callables import is_async
 from shardq._worker.crossing import off_loop, on_loop
 from shardq._worker.middleware import enter

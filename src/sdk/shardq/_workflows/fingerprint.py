@@ -18,8 +18,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from shardq._client.functions.function import TaskTemplate
 from shardq._codec import TypedCodec, has_own_serializer, own_codec, self_written_fields
-from shardq._functions.function import TaskTemplate
 from shardq._workflows.record import Entry
 
 _DIGEST_BYTES = 8

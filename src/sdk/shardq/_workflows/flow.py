@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Generator, Iterable
 from datetime import datetime, timedelta
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from shardq._client.functions.function import TaskTemplate
+from shardq._client.functions.handle import TaskHandle
 from shardq._codec import Decoder, decoder_for
-from shardq._functions.function import TaskTemplate
-from shardq._functions.handle import TaskHandle
 from shardq._model.messages import build
 from shardq._model.new_task import TaskOptions, new_message
 from shardq._model.steps import WorkflowError

@@ -3,10 +3,9 @@
 from typing import Any
 
 from shardq._client.appends import store_all
-from shardq._client.clients import async_twin
+from shardq._client.functions.function import HasClient
+from shardq._client.functions.signature import Signature
 from shardq._consumer.log import log
-from shardq._functions.function import HasClient
-from shardq._functions.signature import Signature
 from shardq._model import propagation
 from shardq._model.outcomes import Done, NotNow, RunAgain, describe, uncaught
 from shardq._model.steps import StepFailed
@@ -31,7 +30,7 @@ class Waker:
         self._reads_cluster_clock = False
 
     async def __call__(self, task: Task) -> object:
-        client, message = async_twin(self._worker.client), task.message
+        client, message = self._worker.client.async_twin(), task.message
         replay = None
         try:
             async with self.records.use(message, client) as record:

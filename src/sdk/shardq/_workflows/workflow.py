@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-from shardq._functions.function import HasClient, Wrapper
+from shardq._client.functions.function import HasClient, Wrapper
 from shardq._model.callables import is_async
 from shardq._workflows.flow import Flow
 from shardq.errors import InvalidArgument

@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pytest
 
+from shardq import _lifespan as lifespan
 from shardq._client.base import forget_settings
 from shardq._client.outbox import drivers
 from shardq._public import Client
-from shardq._relay import lifespan
 from shardq.testing._clock import Clock
 from shardq.testing._kit import Kit
 from shardq.testing._server import Server
@@ -34,6 +34,7 @@ def shardq_kit(_shardq_server: Server, monkeypatch: pytest.MonkeyPatch) -> Itera
         monkeypatch.delenv(f"SHARDQ_{name}", raising=False)
     monkeypatch.setattr(drivers, "written_in_test", {})
     monkeypatch.setattr(lifespan, "hosts_in_test", [])
+    monkeypatch.setattr(lifespan, "is_in_test", True)
     # A client that was used earlier would send this test's tasks to a real cluster.
     forget_settings()
     with Client(target, token="", tls=False) as client:

@@ -9,9 +9,9 @@ from functools import partial
 from shardq._client.appends import store_all, unless_output_is_lost
 from shardq._client.clients import Client
 from shardq._consumer.settler import Settler
+from shardq._lifespan import Host
 from shardq._model import tracing
 from shardq._model.task import Task
-from shardq._relay.lifespan import Host
 from shardq._transport.runtimes import finish
 from shardq._worker.context import CallContexts
 from shardq._worker.failures import Failures, Report

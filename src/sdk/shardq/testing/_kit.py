@@ -7,12 +7,12 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Unpack
 
+from shardq import _lifespan as lifespan
 from shardq._client.clients import Client
 from shardq._client.tasks import TaskFilter
 from shardq._model.messages import build
 from shardq._model.task import Task
 from shardq._model.times import Span, to_duration
-from shardq._relay import lifespan
 from shardq._relay.testing import forward, forward_all
 from shardq._transport.runtimes import finish
 from shardq._worker import injection

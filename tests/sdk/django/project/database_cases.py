@@ -45,10 +45,12 @@ def queue():
 def relaying(*aliases):
     with ExitStack() as stack:
         relays = [relay_for(alias, client) for alias in aliases or ALIASES]
+        crashes = []
         for relay in relays:
-            relay.start()
+            relay.start(crashes.append)
             stack.callback(relay.close)
         yield relays
+    assert not crashes
 
 
 def counts(alias="default"):

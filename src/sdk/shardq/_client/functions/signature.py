@@ -9,9 +9,9 @@ from typing import Any, Never, NoReturn, Union, get_args, get_origin
 
 from pydantic_core import to_json
 
+from shardq._client.functions.dependencies import Dependency, dependencies_of
 from shardq._codec import Decoder, TypedCodec, decode, decoder_for
 from shardq._codec.json_schema import schema_of, schema_of_object
-from shardq._functions.dependencies import Dependency, dependencies_of
 from shardq._model.callables import resolve
 from shardq._model.outcomes import Done, Outcome, unusable
 from shardq._model.task import Task

@@ -1,6 +1,9 @@
 """A worker and a relay, for as long as an application runs on the same event loop."""
 
 import asyncio
+import os
+import signal
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import Context, copy_context
@@ -16,6 +19,9 @@ from shardq._worker.registry import enter_lasting
 from shardq._worker.worker import Worker
 from shardq.errors import FailedPrecondition, InvalidArgument
 
+# A server's shutdown waits for open responses, which may be waiting for the worker that has died.
+_SHUTDOWN_SECONDS = 60
+
 
 class Host(NamedTuple):
     """An application that has started, and leaves its tasks and its outbox to the test kit."""
@@ -27,8 +33,16 @@ class Host(NamedTuple):
     outbox_dsn: str | None
 
 
+class _Death(NamedTuple):
+    role: readiness.Role
+    error: BaseException
+    last_resort: threading.Timer
+
+
 # Not None while a test has the kit, unless the test wants workers to run by themselves.
 hosts_in_test: list[Host] | None = None
+# A test's process is never stopped; the test gets the error when its application shuts down.
+is_in_test = False
 
 
 class Lifespan:
@@ -57,15 +71,15 @@ class Lifespan:
         self._create_outbox = create_outbox
         self._running: AsyncExitStack | None = None
         self._is_left_to_kit = False
-        self._crash: BaseException | None = None
+        self._death: _Death | None = None
 
     def __call__(self, app: object) -> Self:
         return self
 
     def why_unready(self) -> list[str]:
         """For the application's health check. Empty while the worker and the relay can work."""
-        if self._crash:
-            return [f"the worker has ended: {self._crash}"]
+        if death := self._death:
+            return [f"the {death.role} has died: {death.error}"]
         if self._running and self._is_left_to_kit:
             return []
         return readiness.problems("worker" if self._worker else "relay")
@@ -73,7 +87,7 @@ class Lifespan:
     async def __aenter__(self) -> None:
         if self._running:
             raise FailedPrecondition("this Lifespan is already running")
-        self._crash, self._is_left_to_kit = None, hosts_in_test is not None
+        self._death, self._is_left_to_kit = None, hosts_in_test is not None
         dsn = await self._prepare_outbox()
         async with AsyncExitStack() as stack:
             if hosts_in_test is None:
@@ -84,8 +98,15 @@ class Lifespan:
 
     async def __aexit__(self, *_: object) -> None:
         running, self._running = self._running, None
-        if running:
+        if not running:
+            return
+        try:
             await running.aclose()
+        finally:
+            if self._death:
+                self._death.last_resort.cancel()
+        if self._death:
+            raise self._death.error
 
     async def _prepare_outbox(self) -> str | None:
         if self._outbox is None:
@@ -109,7 +130,7 @@ class Lifespan:
             from shardq._relay.store import connect_to
 
             relay = Relay(partial(connect_to, dsn), self._client)
-            relay.start()
+            relay.start(partial(self._stop_process, "relay"))
             relaying.push_async_callback(_off_loop, relay.close)
 
     @asynccontextmanager
@@ -135,10 +156,20 @@ class Lifespan:
 
     def _note_crash(self, ended: asyncio.Task[None]) -> None:
         if not ended.cancelled() and (error := ended.exception()):
-            self._crash = error
-            if sentry.is_on():
-                sentry.capture(error)
-            log.critical("the worker has ended, and its application runs on", exc_info=error)
+            self._stop_process("worker", error)
+
+    def _stop_process(self, role: readiness.Role, error: BaseException) -> None:
+        """Otherwise the application would go on taking work that nothing does."""
+        reported = sentry.capture(error) if sentry.is_on() else error
+        log.critical("the %s has died, so its process stops", role, exc_info=reported)
+        if self._death:
+            return
+        self._death = _Death(role, error, threading.Timer(_SHUTDOWN_SECONDS, os._exit, [1]))
+        if not is_in_test:
+            self._death.last_resort.daemon = True
+            self._death.last_resort.start()
+            # To a server that is a request to shut down, which leaves this Lifespan.
+            os.kill(os.getpid(), signal.SIGTERM)
 
     async def _leave_to_kit(
         self, hosts: list[Host], dsn: str | None, stack: AsyncExitStack

@@ -1,15 +1,11 @@
 """A task whose worker is elsewhere, perhaps in another language."""
 
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any
 
-from shardq._client.clients import AsyncClient, Client, blocking_twin
+from shardq._client.functions.signature import Signature, WrongArguments
 from shardq._codec import encode
 from shardq._codec.json_schema import schema_of
-from shardq._functions.function import TaskTemplate
-from shardq._functions.signature import Signature, WrongArguments
-from shardq._model.new_task import new_message
 from shardq.errors import InvalidArgument
 
 
@@ -39,15 +35,3 @@ class PayloadSignature(Signature):
 
     def payload_schema(self) -> dict[str, Any]:
         return schema_of(self._payload_type, "serialization")
-
-
-def declare(
-    client: Client | AsyncClient,
-    queue: str,
-    payload_type: Any,
-    result_type: Any,
-    options: Mapping[str, Any],
-) -> TaskTemplate[..., Any]:
-    new_message(queue, None, options)
-    owner: Any = SimpleNamespace(client=blocking_twin(client))
-    return TaskTemplate(owner, queue, PayloadSignature(queue, payload_type, result_type), options)

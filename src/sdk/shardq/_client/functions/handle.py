@@ -4,14 +4,13 @@ import math
 import time
 from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from shardq._client.caller import Caller
-from shardq._client.clients import AsyncClient, Client, async_twin
+from shardq._client.functions.signature import Signature
 from shardq._client.outbox.within import Written
 from shardq._client.producing import TaskFailed
 from shardq._codec import decode
-from shardq._functions.signature import Signature
 from shardq._model.output import OutputItem
 from shardq._model.task import Task
 from shardq._model.times import Span, positive_seconds, to_cluster_time
@@ -20,6 +19,9 @@ from shardq.errors import DeadlineExceeded, FailedPrecondition, NotFound
 from shardq.limits import REMEMBERED_SECONDS
 from shardq.protocol.reasons import Reason
 from shardq.v1.task_service_pb2 import AwaitRequest, GetTaskRequest
+
+if TYPE_CHECKING:
+    from shardq._client.clients import AsyncClient, Client
 
 R = TypeVar("R", covariant=True)
 
@@ -35,7 +37,7 @@ class TaskHandle(Generic[R]):
 
     def __init__(
         self,
-        client: Client,
+        client: "Client",
         signature: Signature,
         queue: str,
         key: str,
@@ -82,14 +84,14 @@ class TaskHandle(Generic[R]):
         )
 
     async def result_async(self, timeout: Span | None = None) -> R:
-        client = async_twin(self._client)
+        client = self._client.async_twin()
         ended = await client.wait(self.queue, self.key, group=self.group, timeout=timeout)
         return self._result_of(ended)
 
     async def stream_async(
         self, *, after: int = 0, timeout: Span | None = None
     ) -> AsyncIterator[OutputItem]:
-        client = async_twin(self._client)
+        client = self._client.async_twin()
         await self._await_arrival(client.caller, timeout)
         async for item in client.stream_output(
             self.queue, self.key, group=self.group, after=after, timeout=timeout
@@ -118,11 +120,11 @@ class TaskHandle(Generic[R]):
             self.queue, self.key, data, group=self.group, name=name, error=error
         )
 
-    def _ready(self) -> Client:
+    def _ready(self) -> "Client":
         return self._client
 
-    async def _ready_async(self) -> AsyncClient:
-        return async_twin(self._client)
+    async def _ready_async(self) -> "AsyncClient":
+        return self._client.async_twin()
 
     async def _await_arrival(self, caller: Caller, timeout: Span | None) -> None:
         """Only a task from the outbox may be on its way."""
@@ -144,7 +146,7 @@ class OutboxHandle(TaskHandle[R]):
     Until then it is not found, even if an earlier task has its key.
     """
 
-    def __init__(self, client: Client, signature: Signature, written: Written) -> None:
+    def __init__(self, client: "Client", signature: Signature, written: Written) -> None:
         super().__init__(client, signature, written.queue, written.key, written.group)
         # Empty once the call is known to have arrived.
         self._awaited_id = written.request_id
@@ -155,14 +157,14 @@ class OutboxHandle(TaskHandle[R]):
         return self._result_of(finish(self._wait(self._client.caller, timeout)))
 
     async def result_async(self, timeout: Span | None = None) -> R:
-        return self._result_of(await self._wait(async_twin(self._client).caller, timeout))
+        return self._result_of(await self._wait(self._client.async_twin().caller, timeout))
 
-    def _ready(self) -> Client:
+    def _ready(self) -> "Client":
         finish(self._require_arrival(self._client.caller, self._client.caller.timeout))
         return self._client
 
-    async def _ready_async(self) -> AsyncClient:
-        client = async_twin(self._client)
+    async def _ready_async(self) -> "AsyncClient":
+        client = self._client.async_twin()
         await self._require_arrival(client.caller, client.caller.timeout)
         return client
 

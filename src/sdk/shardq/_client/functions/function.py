@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Coroutine, Mapping
 from functools import update_wrapper
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from shardq._client.clients import Client, async_twin
+from shardq._client.functions.handle import OutboxHandle, TaskHandle
+from shardq._client.functions.signature import Signature
 from shardq._client.outbox.drivers import PresentTransaction
 from shardq._client.outbox.within import Written
 from shardq._client.producing import Enqueued
-from shardq._functions.handle import OutboxHandle, TaskHandle
-from shardq._functions.signature import Signature
 from shardq._model.callables import is_async
 from shardq._model.new_task import NewTask, TaskOptions
+
+if TYPE_CHECKING:
+    from shardq._client.clients import Client
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -19,7 +21,7 @@ T = TypeVar("T")
 
 
 class HasClient(Protocol):
-    client: Client
+    client: "Client"
 
 
 class TemplateOptions(TaskOptions, total=False):
@@ -63,7 +65,7 @@ class TaskTemplate(Generic[P, R]):
 
     async def enqueue_async(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]:
         payload = self.signature.encode_arguments(args, kwargs)
-        client, connection = async_twin(self._worker.client), self._within
+        client, connection = self._worker.client.async_twin(), self._within
         if isinstance(connection, PresentTransaction):
             connection = await connection.find_async(self.queue, self._subject)
         calls = client if connection is None else client.within(connection)
