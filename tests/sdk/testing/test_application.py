@@ -9,6 +9,7 @@ import pytest
 
 from tests.sdk.conftest import APPS
 from tests.sdk.testing.test_kit import blocks_of
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.postgres
 
@@ -20,6 +21,17 @@ def test_an_applications_project_passes_its_tests(tmp_path):
         (tmp_path / re.match(r"# (\w+\.py)\n", block)[1]).write_text(block)
     # Twice, since its module and its engine outlast a test.
     files = ["--keep-duplicates", "test_store.py", "test_store.py", "application_cases.py"]
-    command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'tmp'}", *files]
-    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=110)
-    assert ran.returncode == 0 and "8 passed" in ran.stdout, ran.stdout + ran.stderr
+    assert "8 passed" in run_pytest(tmp_path, *files)
+
+
+@pytest.mark.slow
+def test_the_example_shop_passes_its_tests(tmp_path):
+    shutil.copytree(ROOT / "examples/fastapi_shop", tmp_path, dirs_exist_ok=True)
+    assert "8 passed" in run_pytest(tmp_path)
+
+
+def run_pytest(folder, *files):
+    command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={folder / 'tmp'}", *files]
+    ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=110)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    return ran.stdout
