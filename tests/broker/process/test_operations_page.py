@@ -1,4 +1,4 @@
-"""The commands in docs/operations.md, as they stand there."""
+"""The commands in docs/operations.md and docs/disasters.md, as they stand there."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from tests.support.paths import ROOT
 from tests.support.postgres import query
 from tests.support.stubs import seconds
 
-PAGE = (ROOT / "docs" / "operations.md").read_text()
+PAGE = "".join((ROOT / "docs" / page).read_text() for page in ("operations.md", "disasters.md"))
 
 
 def example(start):

@@ -46,7 +46,8 @@ def test_the_chain_examples_hold(target):
     assert [python(target, "-c", program) for program in programs("docs/chains.md")] == ["", ""]
 
 
-def test_the_queue_examples_print_what_is_shown(target):
+def test_the_queue_examples_print_what_is_shown(target, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     run_examples(ROOT / "docs/queues.md", target)
 
 

@@ -18,7 +18,7 @@ __all__ = ["cli", "client", "ours", "secured", "theirs"]
 
 
 def test_the_manuals_example(cluster):
-    run_examples(ROOT / "docs" / "waiting.md", cluster.target)
+    run_examples(ROOT / "docs" / "repair.md", cluster.target)
 
 
 def test_both_clients_explain(cluster, client, queue):
