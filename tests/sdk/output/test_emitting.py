@@ -13,6 +13,7 @@ from shardq._workflows.check import check_runs
 from shardq.testing._calls import Calls
 from shardq.testing._loops import OwnLoop
 from tests.support.paths import ROOT
+from tests.support.waiting import eventually
 
 MEBIBYTE = "x" * ((1 << 20) - 2)
 
@@ -198,6 +199,23 @@ def test_a_workflow_emits_each_item_once(client, worker, start, queue):
         if item.value == 8:
             handle.signal("went", name="go")
     assert seen == ["begun", 0, 2, 4, 8, "went", "over"]
+
+
+def test_a_workflow_starts_over_in_a_new_run_and_not_at_a_wake(worker, start, queue):
+    @worker.workflow(queue)
+    async def run(flow: shardq.Flow, again: bool):
+        for word in "ab":
+            shardq.current_task().emit(word)
+            await flow.signal("read")
+        return shardq.RunAgain(delay=0, payload={"again": False}) if again else None
+
+    start(worker)
+    handle, seen = run.enqueue(True), []
+    for item in handle.stream(timeout=60):
+        seen.append((item.value, item.delivery))
+        eventually(lambda: handle.get().state == "parked")
+        handle.signal(name="read")
+    assert seen == [("a", 1), ("b", 1), ("a", 2), ("b", 2)]
 
 
 def test_a_check_of_a_workflow_that_emits_passes_and_stores_nothing(client, worker, queue):

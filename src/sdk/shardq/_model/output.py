@@ -21,7 +21,7 @@ class OutputItem:
     """One value that a handler has emitted. `number` counts from 1, and resumes a reader.
 
     `delivery` rises whenever the handler has started over, also where `attempt` does not: after
-    `NotNow`, a `Park`, a revival or `RunAgain`.
+    `NotNow`, a `Park`, a revival or `RunAgain`. A workflow's later wakes do not start over.
     """
 
     number: int

@@ -1405,7 +1405,8 @@ class OutputItem(_message.Message):
     """JSON, as it was appended."""
     delivery: _builtins.int
     """Counts the deliveries that have emitted, from 1. It rises whenever a handler starts over, also
-    where `attempt` does not: after a release, a park or a revival, and in a new run.
+    where `attempt` does not: after a release, a park or a revival, and in a new run. A task
+    with a record of steps goes on from that, so its number rises only in a new run.
     """
     def __init__(
         self,

@@ -6,7 +6,7 @@ from shardq.limits import MAX_OUTPUT_BYTES
 from shardq.v1.task_pb2 import SETTLE_OUTCOME_APPLIED, TASK_STATE_LEASED
 from shardq.v1.task_service_pb2 import OutputAppend
 from shardq_broker.core.leases import Lease
-from shardq_broker.core.rows import PARKED, QUEUE_ATTEMPTS, Row
+from shardq_broker.core.rows import PARENT, PARKED, QUEUE_ATTEMPTS, Row
 from shardq_broker.core.shard import Shard
 from shardq_broker.features.output.lifetime import open_output
 from shardq_broker.features.output.names import chunk_identity, readers_of
@@ -67,7 +67,9 @@ def _store_chunk(shard: Shard, lease: Lease, tail: Tail, values: list[bytes]) ->
     mark = details.output
     mark.last = after + len(values)
     mark.attempt = lease.row.attempts + 1
-    mark.delivery = before.delivery + (not goes_on)
+    # A workflow goes on from its record, so a later wake does not emit the run's items again.
+    resumes = bool(lease.row.flags & PARENT and before.run_bytes)
+    mark.delivery = before.delivery + (not (goes_on or resumes))
     mark.nonce = nonce
     mark.lease_items = len(values) + (before.lease_items if goes_on else 0)
     mark.run_bytes = before.run_bytes + sum(map(len, values))
