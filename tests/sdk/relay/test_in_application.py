@@ -6,9 +6,12 @@ from contextvars import ContextVar
 
 import psycopg
 import pytest
+from psycopg.conninfo import conninfo_to_dict
+from sqlalchemy import URL, create_engine
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 import shardq
+from shardq._relay.database import dsn_of
 from shardq._relay.relay import Relay
 from shardq.testing import Kit
 from tests.sdk.relay import test_drivers as drivers
@@ -165,6 +168,28 @@ def test_a_worker_that_the_program_stops_leaves_it_running(worker, queue, termin
 
     asyncio.run(main())
     assert not terminations
+
+
+@pytest.mark.parametrize(
+    ("parts", "expected"),
+    [
+        ({"host": "/run/db"}, {"host": "/run/db"}),
+        ({"host": "db", "password": "a b@c+%41"}, {"host": "db", "password": "a b@c+%41"}),
+        ({"query": {"host": ["a:1", "b:2"]}}, {"host": "a,b", "port": "1,2"}),
+        (
+            {"query": {"ssl": "require", "prepared_statement_cache_size": "0"}},
+            {"sslmode": "require"},
+        ),
+    ],
+)
+def test_a_relay_goes_where_the_engine_does(parts, expected):
+    engine = create_async_engine(URL.create("postgresql+asyncpg", "app", database="shop", **parts))
+    assert conninfo_to_dict(dsn_of(engine)) == {"user": "app", "dbname": "shop", **expected}
+
+
+def test_an_engine_of_another_database_is_refused():
+    with pytest.raises(shardq.InvalidArgument, match="must be a DSN"):
+        dsn_of(create_engine("sqlite:///shop"))
 
 
 def test_mistakes_are_named_without_the_password(client):

@@ -24,7 +24,11 @@ def dsn_of(database: Any) -> str:
     rule = "the outbox must be a DSN, such as postgresql://USER@HOST/DATABASE, or an engine for one"
     if not is_database(database):
         raise InvalidArgument(rule)
-    dsn = database if isinstance(database, str) else database.url.render_as_string(False)
+    if not isinstance(database, str):
+        if database.url.get_backend_name() != "postgresql":
+            raise InvalidArgument(rule)
+        return _dsn_of_url(database.url)
+    dsn = database
     if dsn.startswith("postgresql+asyncpg:"):
         dsn = re.sub(r"([?&])ssl=", r"\1sslmode=", dsn)
     dsn = re.sub(r"^postgresql\+\w+:", "postgresql:", dsn)
@@ -34,6 +38,18 @@ def dsn_of(database: Any) -> str:
         # The library's message may quote a password.
         raise InvalidArgument(rule) from None
     return dsn
+
+
+def _dsn_of_url(url: Any) -> str:
+    """As text, libpq would read SQLAlchemy's URL otherwise: with a socket's folder or several hosts
+    it would reach another server. Options that only the application's driver knows are left out."""
+    from psycopg import conninfo, pq
+
+    url = url.set(drivername="postgresql+psycopg")
+    options = url.get_dialect()().create_connect_args(url)[1]
+    options.setdefault("sslmode", options.get("ssl"))
+    known = {each.keyword.decode() for each in pq.Conninfo.get_defaults()}
+    return conninfo.make_conninfo(**{name: it for name, it in options.items() if name in known})
 
 
 def prepare(dsn: str, *, create: bool) -> None:

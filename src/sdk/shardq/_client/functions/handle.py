@@ -224,7 +224,8 @@ class OutboxHandle(TaskHandle[R]):
                 ) from error
         raise DeadlineExceeded(
             f"task {self.key!r} in {self.queue} has not come from the outbox within "
-            f"{patience:g} s; has its transaction committed, and does a relay run?"
+            f"{patience:g} s; has its transaction committed, and does a relay run? "
+            "`shardq outbox status` shows whether the call is held or refused"
         )
 
 
