@@ -1,4 +1,4 @@
-"""The application and the commands of docs/web-servers.md, and a worker under gevent."""
+"""The application and the commands of docs/applications.md, and a worker under gevent."""
 
 import os
 import re
@@ -18,8 +18,8 @@ from tests.support.cluster import free_address
 from tests.support.paths import ROOT
 from tests.support.waiting import eventually
 
-PAGE = (ROOT / "docs/web-servers.md").read_text("utf-8")
-[APPLICATION] = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+PAGE = (ROOT / "docs/applications.md").read_text("utf-8")
+[APPLICATION] = re.findall(r"```python\n(# web\.py\n.*?)```", PAGE, re.DOTALL)
 COMMANDS = re.findall(r"^(?:gunicorn|uwsgi) .*", PAGE, re.MULTILINE)
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # Whatever a server has of its own to say, it has none of these.
