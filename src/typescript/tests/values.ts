@@ -79,6 +79,13 @@ describe("values", { concurrency: true }, () => {
     });
   }
 
+  it("refuses a field that an RPC does not have, at any depth", async () => {
+    const filter = { queue: newQueue(), key_prefix: "old" };
+    await assert.rejects(client.rpc("DeleteTasks", { filter }), /no field key_prefix/);
+    const tasks = [{ queue: "q", key: "k", when: { delay: { seconds: 1n } } }];
+    await assert.rejects(client.rpc("Enqueue", { tasks } as never), /must be { case, value }/);
+  });
+
   it("names a mistake in the settings", async () => {
     await assert.rejects(new Client("http://127.0.0.1:1").get("q", "k"), /a host and a port/);
     await assert.rejects(new Client({ token: "a\nb" }).get("q", "k"), /printable/);

@@ -38,7 +38,7 @@ describe("a worker", { concurrency: 4 }, () => {
       const dead = await (await client.enqueue(queue, long, { maxAttempts: 1 })).wait();
       assert.match(
         dead.lastError,
-        /^Error: no funds\n +at charge .*Caused by: TypeError.*at charge/s,
+        /^Declined: no funds\n +at charge .*Caused by: TypeError.*at charge/s,
       );
       assert.doesNotMatch(dead.lastError, /secret/);
       assert.equal(dead.history[0]?.errorType, "Declined");

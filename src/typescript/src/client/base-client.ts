@@ -11,6 +11,8 @@ import {
   type RpcName,
   stampRequestIds,
 } from "../protocol/methods.js";
+import { refuseUnknownFields } from "../protocol/unknown-fields.js";
+import { refuseUnknown } from "../values/checks.js";
 import type { NewTasks } from "./batches.js";
 import type { Caller, WaitOptions } from "./caller.js";
 import { type ChangeOptions, type InGroup, namesOf, type SignalOptions } from "./changes.js";
@@ -77,10 +79,11 @@ export class BaseClient {
   handle<Input, Returned, Result>(
     target: Target<Input, Returned, unknown, Result>,
     key: string,
-    { group }: InGroup = {},
+    options: InGroup = {},
   ): TaskHandle<Input, Returned, Result> {
+    refuseUnknown(options, ["group"]);
     const definition = definitionOf(target);
-    return new TaskHandle(this.#caller, definition, namesOf(definition.queue, key, group));
+    return new TaskHandle(this.#caller, definition, namesOf(definition.queue, key, options.group));
   }
 
   /** Reads a task, or throws `NotFound`. */
@@ -147,6 +150,7 @@ export class BaseClient {
     options?: WaitOptions,
   ): Promise<ResponseOf<Name>> {
     const { input } = methodNamed(name);
+    refuseUnknownFields(input, request);
     // A copy, since the same object may be meant as a new call next time.
     const message = clone(input, create(input, request));
     stampRequestIds(message);

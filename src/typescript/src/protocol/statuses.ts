@@ -76,7 +76,9 @@ export function renumber(error: errors.ShardqError, index?: number): void {
   if (index === undefined) delete error.index;
   else error.index = index;
   const problem = statusOf(error)?.problem;
-  if (problem) reword(error, index === undefined ? problem : `tasks[${index}]: ${problem}`);
+  if (index === undefined) reword(error, problem ?? error.message);
+  else if (problem) reword(error, `tasks[${index}]: ${problem}`);
+  else reword(error, `the request that had tasks[${index}] was refused: ${error.message}`);
 }
 
 /** The stack repeats the message, and is what most loggers print. */

@@ -101,7 +101,7 @@ function failure(error: Error): Action {
 
 /** A subclass often leaves `name` as it is, and a bundler may shorten the class's own. */
 function typeOf(error: Error): string {
-  return String(error.name === "Error" ? error.constructor.name : error.name);
+  return String(error.name === "Error" ? error.constructor?.name || "Error" : error.name);
 }
 
 /**
@@ -125,8 +125,8 @@ export function describe(error: Error): string {
 
 function withStack(error: unknown): string {
   if (!isError(error)) return messageOf(error);
-  const head = `${error.name}: ${error.message}`;
-  const stack = String(error.stack ?? head);
-  // The stack is written when the error is made, and its message may have been changed since.
-  return stack.includes(error.message) ? stack : `${head}\n${stack}`;
+  // A stack is written before a subclass sets its name, and the message may have changed since.
+  const stack = String(error.stack ?? "");
+  const frames = stack.replace(error.message, "").match(/\n +at .*/s)?.[0] ?? "";
+  return `${typeOf(error)}: ${error.message}${frames}`;
 }

@@ -82,6 +82,19 @@ def test_a_change_whose_answer_is_lost_applies_once(node, cluster, client, queue
     assert child.output()[-1] == '"created"' and len(client.list_steps(queue, "flow")) == 1
 
 
+def test_a_wait_leaves_a_router_that_goes_silent(node, cluster, client, queue):
+    with Proxy(cluster.target) as one, Proxy(cluster.target) as other:
+        program = """
+            const handle = await client.enqueue(queue, 1, { key: "k" });
+            say("connected");
+            say((await handle.wait()).state);"""
+        child = node.start(program, SHARDQ_TARGET=f"{one.address},{other.address}")
+        logged(child, "connected")
+        (one if one.connections else other).stall()
+        client.cancel(queue, "k")
+        assert child.process.wait(60) == 0 and child.output()[-1] == '"cancelled"'
+
+
 def test_an_enqueue_that_gets_no_answer_gives_its_key(node):
     program = """
         const error = await new Client({ timeout: 500 }).enqueue(queue, 1).catch((it) => it);
