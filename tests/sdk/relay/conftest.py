@@ -69,16 +69,17 @@ def client(cluster):
 
 @pytest.fixture
 def start_relay(dsn):
-    relays = []
+    relays, crashes = [], []
 
     def start(client, through=dsn):
         relays.append(Relay(partial(connect_to, through), client))
-        relays[-1].start()
+        relays[-1].start(crashes.append)
         return relays[-1]
 
     yield start
     for relay in relays:
         relay.close()
+    assert not crashes
 
 
 @pytest.fixture
