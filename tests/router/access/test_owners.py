@@ -50,6 +50,23 @@ def test_that_is_no_way_to_other_tasks(secured, ours, theirs, rpc):
             secured.caller(token).call(rpc, filter=pending_in(ours))
 
 
+def test_it_confirms_only_a_count_that_it_could_have_started(secured, ours, theirs):
+    worker = secured.caller("worker")
+    secured.api.enqueue(ours, "waiting")
+    for rpc, wanted in [
+        ("DeleteTasks", pending_in(ours)),
+        ("RetryTasks", pending_in(ours)),
+        ("CancelTasks", {"queue": ours}),
+        ("CancelTasks", pending_in(theirs)),
+    ]:
+        count = secured.api.call(rpc, filter=wanted, dry_run=True).operation
+        with denied():
+            worker.call("ConfirmOperation", id=count.id)
+    count = worker.call("CancelTasks", filter=pending_in(ours), dry_run=True).operation
+    worker.call("ConfirmOperation", id=count.id)
+    eventually(lambda: worker.call("GetQueue", name=ours).stats.cancelled == 1)
+
+
 def test_it_cannot_watch_other_queues(secured, theirs):
     operation = secured.api.call("CancelTasks", filter=pending_in(theirs)).operation
     with denied():

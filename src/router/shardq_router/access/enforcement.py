@@ -7,12 +7,12 @@ from typing import Any, cast
 from google.protobuf.message import Message
 from grpc import StatusCode
 
-from shardq.v1.admin_service_pb2 import Queue
+from shardq.v1.admin_service_pb2 import OPERATION_KIND_CANCEL, Queue
 from shardq_cluster.errors import ApiError, NotFound
 from shardq_cluster.security.principal import Denied, Need, Principal, Scope
 from shardq_cluster.security.seals import Seals
 from shardq_cluster.values.queue_settings import with_defaults
-from shardq_router.access.rules import QUEUE, Entity, Rule, each
+from shardq_router.access.rules import OPERATION, QUEUE, RULES, Entity, Rule, each
 from shardq_router.reports.paging import concealed, out_of_reach, page_size, revealed
 
 _SEARCH_PAGE_SIZE = 1000
@@ -58,6 +58,16 @@ async def _is_blank(found: Any, read: Read) -> bool:
     if missing := stats.unreachable_shards or overrides.unreachable_shards:
         raise out_of_reach(list(missing))
     return not overrides.tenants
+
+
+async def check_confirmed(principal: Principal, rule: Rule, request: Any, read: Read) -> list[Need]:
+    if not rule.confirms or principal.may(Scope.ADMINISTER):
+        return []
+    found = await read(OPERATION.getter, {"id": rule.confirms(request)})
+    is_cancel = found.operation.kind == OPERATION_KIND_CANCEL
+    start = RULES["AdminService/CancelTasks" if is_cancel else "AdminService/DeleteTasks"]
+    [(scope, _)] = start.needs(found.operation)
+    return check_entity(principal, scope, OPERATION, found)
 
 
 async def check_stored(principal: Principal, rule: Rule, request: Any, read: Read) -> list[Need]:

@@ -51,6 +51,8 @@ class Rule:
     lists: Entity | None = None
     # The queue that the call sets up. If it exists and is not temporary, that needs `administer`.
     sets_up: Callable[[Any], str] | None = None
+    # The id of the count that the call carries out. That needs all that starting the count did.
+    confirms: Callable[[Any], str] | None = None
 
 
 def each(scope: Scope, queues: Iterable[str]) -> list[Need]:
@@ -179,7 +181,7 @@ RULES = {
         ADMINISTER, entity=OPERATION, stored=lambda request: {"id": request.id}
     ),
     "AdminService/ConfirmOperation": Rule(
-        ADMINISTER, entity=OPERATION, stored=lambda request: {"id": request.id}
+        OWN, entity=OPERATION, confirms=lambda request: request.id
     ),
     "AdminService/ListOperations": Rule(READ, lists=OPERATION),
     "AdminService/PutSchedule": Rule(

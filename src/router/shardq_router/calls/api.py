@@ -25,6 +25,7 @@ from shardq_cluster.security.principal import ANYONE, EVERY_QUEUE, Need, Princip
 from shardq_cluster.values.time_fields import check_times
 from shardq_router.access.audit import audit, is_admin_action
 from shardq_router.access.enforcement import (
+    check_confirmed,
     check_entity,
     check_request,
     check_set_up,
@@ -189,7 +190,7 @@ class Api:
     def _check_fields(self, request: Message) -> None:
         check_times(request)
         if self._shards.topology.level < LEVEL:
-            self._shards.require_level(level_of(request), f"this {request.DESCRIPTOR.name}")
+            self._shards.require_level(level_of(request), "this request")
 
     async def _run(
         self, principal: Principal, rpc: Rpc, request: Message, needs: list[Need]
@@ -210,6 +211,7 @@ class Api:
         principal, rule = self.keyring.refreshed(principal), rpc.rule
         needs = check_request(principal, rule, request)
         await check_set_up(principal, rule, request, self._read)
+        needs += await check_confirmed(principal, rule, request, self._read)
         if principal.may(rule.scope, EVERY_QUEUE):
             # No entity is looked up, so the call needs the right on every queue.
             needs += [(rule.scope, EVERY_QUEUE)] if rule.entity else []

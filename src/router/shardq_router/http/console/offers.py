@@ -88,8 +88,9 @@ ACTION_REQUESTS: _Requests = {
     "/enqueue": _enqueue,
     # A count is offered only to those who may go on to confirm it.
     "/operation/count": partial(_filtered, admin.RetryTasksRequest),
-    "/operation/recount": lambda _: admin.ConfirmOperationRequest(),
-    "/operation/confirm": lambda _: admin.ConfirmOperationRequest(),
+    # Whoever may stop an operation may start one of any kind.
+    "/operation/recount": lambda _: admin.StopOperationRequest(),
+    "/operation/confirm": lambda _: admin.StopOperationRequest(),
     "/operation/stop": lambda _: admin.StopOperationRequest(),
     "/chain/rerun": lambda _: chains.RetryChainRequest(),
     "/chain/abort": lambda _: chains.AbortChainRequest(),
