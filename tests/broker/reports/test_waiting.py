@@ -9,6 +9,7 @@ from shardq_broker.reports.waiting.situations import read_situation
 from shardq_cluster.v1.link_pb2 import Request
 from tests.broker.harness import Harness
 from tests.broker.requests import QUEUE
+from tests.support.stubs import settlement
 
 ROWS_READ = """SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
     WHERE relid = 'tasks'::regclass"""
@@ -25,6 +26,9 @@ def test_a_long_queue_is_not_read_through(postgres):
             call = SimpleNamespace(request=Request(**fields), subjects=fields.get("subjects"))
             return shard.run(report(shard.leader, SimpleNamespace(connection=connection), call))
 
+        shard.fill(1000, prefix="d")
+        shard.settle_all([settlement(task, "park") for task in shard.take()])
+        shard.advance(60)
         shard.configure(rate_limit=5, per_tenant={"rate_limit": 1})
         for prefix, fields in ("a", {}), ("b", {"tenant": "acme"}), ("c", {"group": "g"}):
             shard.fill(1000, prefix=prefix, **fields)
@@ -34,5 +38,5 @@ def test_a_long_queue_is_not_read_through(postgres):
         found = [ask(read_situation, subjects=[front.identity]).situation for front in fronts]
         ask(read_limits, read_limits={"queue": QUEUE, "tenant": "acme"})
         [(after,)] = shard.sql(ROWS_READ)
-        assert {it.task.key[0] for it in found} == {"a", "b", "c"}
-        assert 0 < after - before < 30
+        assert {it.task.key[0] for it in found} == {"a", "b", "c", "d"}
+        assert 0 < after - before < 60

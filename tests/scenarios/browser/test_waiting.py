@@ -59,12 +59,42 @@ def test_the_links_lead_from_a_stuck_workflow_to_each_way_out(api, queue, page, 
     expect(page.locator("#why")).to_have_count(0)
 
 
+def test_workflows_that_wait_by_design_do_not_hide_those_that_are_stuck(
+    api, queue, page, client, worker, start
+):
+    ship = client.declare(f"{queue}.ship", int, returns=int)
+
+    @worker.workflow(queue)
+    async def order(flow: shardq.Flow, needs_approval: bool) -> None:
+        if needs_approval:
+            await flow.signal("approve")
+        await flow.any(flow.run(ship, 81), flow.signal("stop"))
+
+    start(worker)
+    for _ in range(60):
+        order.enqueue(True)
+    eventually(lambda: api.stats(queue).parked == 60, 60)
+    order.enqueue(False)
+    page.goto(f"/queue?name={queue}")
+    expect(page.locator("#why .badge")).to_have_text(["signal", "signal", "no consumer"])
+    expect(page.locator("#why")).to_contain_text(f"nothing consumes the queue {queue}.ship")
+
+
 def test_a_queue_of_350_000_tasks_is_explained_and_its_tasks_counted(crowded, open_page):
     page = open_page(crowded.http)
     page.goto("/task?queue=orders&key=order-8&group=customer-81")
     expect(page.locator("#why .badge")).to_have_text(["not due"])
     page.goto("/tenants?queue=orders")
     expect(page.locator("[data-label=Pending]")).to_have_text(["350,000"])
+
+
+def test_a_workers_task_is_found_behind_350_000_others(crowded, open_page):
+    crowded.api.enqueue("reports", "annual")
+    task = crowded.api.pull_one("reports", worker="host-2:388", lease=seconds(600))
+    page = open_page(crowded.http)
+    page.goto("/worker?name=host-2:388")
+    assert page.locator("tbody a.name").all_text_contents() == ["annual"]
+    crowded.api.settle(task)
 
 
 def test_run_now_leaves_the_first_of_501_due_tasks_first(api, queue, page, worker, start):

@@ -2,8 +2,10 @@
 
 import pytest
 
+import shardq
 from shardq.v1.task_service_pb2 import ExplainTaskRequest
 from shardq_cluster.format.identity import key_in_slot
+from shardq_cluster.link.shard_client import PATIENCE_SECONDS
 from tests.router.console.scenes import failed_chain, spawn, task_step
 from tests.scenarios.waiting.scene import HOUR, NAMES, explain, explained_as, reasons
 from tests.support.stubs import Drain, fails_with, seconds, settlement
@@ -48,6 +50,22 @@ def test_a_signal_that_has_come_is_no_longer_the_cause(api, queue):
     api.signal(queue, "order", name="paid")
     found = explain(api, queue, "order")
     assert reasons(found) == ["steps"] and found.causes[0].HasField("end_time")
+
+
+def test_a_step_that_races_a_signal_is_followed_and_the_signal_not_urged(api, queue):
+    api.enqueue(queue, "order")
+    step = task_step("1:ship", f"{queue}.ship")
+    spawn(api, queue, [step], "1:ship or signal 'stop'", signals=["stop"], until_events=1)
+    found = explained_as(api, ["signal", "no_consumer"], queue, "order")
+    assert "1:ship or signal 'stop'" in found.message and "Send it" not in found.message
+
+
+def test_workflows_that_are_stuck_in_different_queues_are_different_causes(api, queue):
+    for name in "charge", "ship":
+        api.enqueue(queue, name)
+        spawn(api, queue, [task_step(f"1:{name}", f"{queue}.{name}")])
+    found = api.call("ExplainQueue", name=queue).explanations
+    assert [each.causes[-1].step for each in found] == ["1:charge", "1:ship"]
 
 
 def test_a_child_chain_is_followed_to_the_chain_that_has_its_resource(api, queue):
@@ -139,3 +157,7 @@ def test_it_says_which_shard_is_down(make_cluster, queue):
     assert api.call("ExplainQueue", name="probe").unreachable_shards == ["b"]
     with fails_with("UNAVAILABLE", "shard b is out of reach"):
         explain(api, "probe", on_b)
+    # The router waits for the shard, so the time runs out in the middle of the second try.
+    hasty = shardq.Client(cluster.target, timeout=PATIENCE_SECONDS * 1.5)
+    with hasty, pytest.raises(shardq.Error, match="shard b is out of reach"):
+        hasty.explain("probe", on_b)

@@ -47,14 +47,17 @@ async def front_of_lane(
     tenant: bytes,
     now: int,
     limit: int,
+    *,
+    newest_first: bool = False,
 ) -> list[tuple[bytes, int, bytes]]:
     """The identity, time and tenant of the first rows that are ready: any, or one tenant's."""
     of_queue = f"{OF_TENANTS} = $2 AND tenant = $6::bytea" if tenant else "queue = $2"
+    order = "ready_at DESC, id DESC" if newest_first else "ready_at, id"
     return await fetch(
         connection,
         f"""SELECT identity, ready_at, tenant FROM tasks
         WHERE {of_queue} AND lane = $3::smallint AND ready_at <= $4::bigint AND {IN_SLOTS}
-        ORDER BY ready_at, id LIMIT $5::bigint""",
+        ORDER BY {order} LIMIT $5::bigint""",
         slots,
         *lane,
         now,

@@ -1,7 +1,5 @@
 """`shardq why`: what keeps a task, or a queue's tasks, from running."""
 
-import shlex
-
 import click
 
 from shardq.v1 import task_pb2 as api
@@ -11,13 +9,14 @@ from shardq_cli import options
 from shardq_cli.cli import Cli, client_command
 from shardq_cli.commands.task import hinting_at_groups
 from shardq_cli.showing.json_output import print_json, print_json_array
+from shardq_cli.showing.shell import command_line
 from shardq_cli.showing.text import note, print_fields, say
 from shardq_cli.showing.values import word
 from shardq_cluster.format.records import CHAINS
 
 _SETTINGS = {
-    api.WAIT_REASON_RATE_LIMIT: "--rate-limit",
-    api.WAIT_REASON_MAX_LEASED: "--max-leased",
+    api.WAIT_REASON_RATE_LIMIT: "rate_limit",
+    api.WAIT_REASON_MAX_LEASED: "max_leased",
 }
 
 
@@ -53,29 +52,30 @@ def why(cli: Cli, queue: str, key: str | None, group: str | None) -> None:
 def _print(explanation: api.Explanation) -> None:
     lines = [(word(cause, "reason") or "unknown", cause.message) for cause in explanation.causes]
     if command := _way_out(explanation.causes[-1]):
-        lines.append(("try", shlex.join(["shardq", *command])))
+        lines.append(("try", command))
     print_fields(lines)
 
 
-def _way_out(cause: api.WaitCause) -> list[str]:
+def _way_out(cause: api.WaitCause) -> str:
     if cause.queue == CHAINS:
-        resource = ["--resource", cause.group] if cause.group else []
-        return ["chain", "show", cause.key, *resource] if cause.key else []
-    task = [cause.queue, cause.key, *(["--group", cause.group] if cause.group else [])]
+        return command_line("chain show", [cause.key], resource=cause.group) if cause.key else ""
     kind, owner = ("tenant", [cause.tenant]) if cause.of_tenant else ("queue", [])
+    reschedule = command_line("reschedule", [cause.queue, cause.key], group=cause.group)
     match cause.reason:
         case api.WAIT_REASON_QUEUE_PAUSED | api.WAIT_REASON_TENANT_PAUSED:
-            return [kind, "resume", cause.queue, *owner]
+            return command_line(f"{kind} resume", [cause.queue, *owner])
         case api.WAIT_REASON_RATE_LIMIT | api.WAIT_REASON_MAX_LEASED:
-            return [kind, "set", cause.queue, *owner, _SETTINGS[cause.reason], "N"]
+            setting = {_SETTINGS[cause.reason]: "N"}
+            return command_line(f"{kind} set", [cause.queue, *owner], **setting)
         case api.WAIT_REASON_BREAKER:
-            return ["errors", cause.queue, "--state", "pending"]
+            tenant = cause.tenant * cause.of_tenant
+            return command_line("errors", [cause.queue], state="pending", tenant=tenant)
         case api.WAIT_REASON_NO_CONSUMER:
-            return ["workers"]
+            return command_line("workers", [])
         case api.WAIT_REASON_BACKLOG:
-            return ["workers", cause.queue]
+            return command_line("workers", [cause.queue])
         case api.WAIT_REASON_NOT_DUE | api.WAIT_REASON_BACKOFF:
-            return ["reschedule", *task]
+            return reschedule
         case api.WAIT_REASON_FINISHED if cause.state == api.TASK_STATE_DEAD:
-            return ["reschedule", *task]
-    return []
+            return reschedule
+    return ""

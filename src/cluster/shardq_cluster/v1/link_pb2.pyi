@@ -2420,11 +2420,14 @@ class Front(_message.Message):
     SINCE_FIELD_NUMBER: _builtins.int
     LANE_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
+    PARKED_FIELD_NUMBER: _builtins.int
     identity: _builtins.bytes
     since: _builtins.int
     lane: _builtins.int
     """Tasks that agree in these two are alike."""
     tenant: _builtins.bytes
+    parked: _builtins.bool
+    """Parked tasks are not alike: each waits for something of its own."""
     def __init__(
         self,
         *,
@@ -2432,10 +2435,11 @@ class Front(_message.Message):
         since: _builtins.int = ...,
         lane: _builtins.int = ...,
         tenant: _builtins.bytes = ...,
+        parked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "lane", b"lane", "since", b"since", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "lane", b"lane", "parked", b"parked", "since", b"since", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

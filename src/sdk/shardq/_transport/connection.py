@@ -176,14 +176,19 @@ class Connection:
         raise error
 
     async def _persist(self, method: Method, request: Message, deadline: float) -> Any:
-        failures = 0
+        failures, obstacle = 0, ""
         while True:
             try:
                 return await self._attempt(method, request, deadline)
+            except errors.DeadlineExceeded as error:
+                # A router waits a while for a shard that is down, so the last try is cut short.
+                if obstacle:
+                    error.args = (f"{error}; the try before had failed with {obstacle}",)
+                raise
             except (errors.Unavailable, errors.ResourceExhausted) as error:
                 if isinstance(error, errors.ResourceExhausted) and not _lacks_room(request, error):
                     raise
-                failures += 1
+                failures, obstacle = failures + 1, str(error)
                 rounds, within_round = divmod(failures, len(self._routers))
                 pause = 0 if within_round else pause_after(rounds)
                 # A last try with no time to run would hide the cause behind a time-out.

@@ -1,5 +1,9 @@
-"""The tasks of a queue that have waited longest. Whatever is stuck ends up among them."""
+"""The tasks of a queue that have waited longest. A due task that is stuck ends up among them.
 
+The oldest parked tasks may wait by design, for a signal or a timer. So the newest are taken too.
+"""
+
+from functools import partial
 from heapq import nsmallest
 
 from shardq_broker.core.queues import QueueState
@@ -16,6 +20,9 @@ from shardq_cluster.v1.link_pb2 import Front, Reply
 
 _TENANTS_COMPARED, _TENANTS_CHOSEN = 100, 4
 _MOST_LEASED_PASSED = 10_000
+_PARKED_AT_EACH_END = 4
+# A workflow that has only just parked is no sign of trouble.
+_BRIEF_MICROS = 2_000_000
 
 
 async def read_fronts(leader: Leader, readers: Readers, call: LinkCall) -> Reply:
@@ -27,6 +34,9 @@ async def read_fronts(leader: Leader, readers: Readers, call: LinkCall) -> Reply
         return reply
     async with readers.connection() as connection:
         for lane in lanes:
+            if lane == PARKED:
+                reply.fronts.extend(await _parked(shard, connection, name, now))
+                continue
             # One tenant that is held back would hide the causes of all the others.
             firsts = []
             if lane < 0:
@@ -36,6 +46,14 @@ async def read_fronts(leader: Leader, readers: Readers, call: LinkCall) -> Reply
                 if front := await _front_of(shard, connection, queue, lane, tenant, now):
                     reply.fronts.append(front)
     return reply
+
+
+async def _parked(shard: Shard, connection: Connection, queue: str, now: int) -> list[Front]:
+    read = partial(front_of_lane, connection, shard.slots.owned, (queue, PARKED), b"")
+    oldest = await read(now, _PARKED_AT_EACH_END)
+    newest = await read(now - _BRIEF_MICROS, _PARKED_AT_EACH_END, newest_first=True)
+    times = {identity: since for identity, since, _ in [*oldest, *newest]}
+    return [Front(identity=identity, since=since, parked=True) for identity, since in times.items()]
 
 
 async def _front_of(

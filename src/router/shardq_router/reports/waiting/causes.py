@@ -133,10 +133,15 @@ def _parked(situation: Situation) -> Finding:
     if situation.held:
         words = "waits while its record of steps is rewritten. It then goes on by itself."
         return Finding(api.WAIT_REASON_STEPS, words)
+    steps = counted(max(task.flow.open - situation.open_timers, 1), "open step")
     has_steps = situation.open_steps or (task.flow.open and not situation.plain_park)
     if situation.missing_signals or not has_steps:
         names = " or ".join(map(quoted, situation.missing_signals or task.flow.awaited_signals))
-        words = f"waits for {f'the signal {names}' if names else 'a signal'}. Send it."
+        signal = f"the signal {names}" if names else "a signal"
+        words = f"waits for {signal}. Send it."
+        if situation.open_steps:
+            # The signal may be the one that calls the steps off, so it is not urged.
+            words = f"waits for {task.flow.waiting_for or signal}, and has {steps}."
         if wakes_at:
             clock = "Its wait times out" if situation.plain_park else "Its next timer ends"
             words += f" {clock} {_in(wakes_at, situation.now)}."
@@ -147,7 +152,6 @@ def _parked(situation: Situation) -> Finding:
         return Finding(api.WAIT_REASON_STEPS, words, wakes_at)
     if task.queue == CHAINS:
         return Finding(api.WAIT_REASON_STEPS, "waits for its present step.")
-    steps = counted(max(task.flow.open - situation.open_timers, 1), "open step")
     return Finding(api.WAIT_REASON_STEPS, f"waits for {task.flow.waiting_for or steps}.")
 
 

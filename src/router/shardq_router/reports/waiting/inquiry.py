@@ -1,6 +1,7 @@
 """Following a task's wait from shard to shard, as far as the caller may look."""
 
 import asyncio
+from operator import attrgetter
 
 from google.protobuf.empty_pb2 import Empty
 
@@ -22,6 +23,8 @@ _LONGEST_PATH = 16
 # After so many tasks, only the oldest open step of each workflow is followed.
 _MOST_LOOKS = 32
 _MOST_FRONTS = 12
+# Of the parked tasks: so many of the oldest, and as many of the newest.
+_PARKED_AT_EACH_END = 4
 # Under a max_leased that binds, a place is still free for a moment between two quick tasks.
 _LOOKS_AT_LEASES, _LOOK_SECONDS = 6, 0.005
 _MOVE_SECONDS = 1.0
@@ -48,7 +51,7 @@ Path = list[api.WaitCause]
 
 
 async def explain_task(shards: ShardClient, identity: bytes) -> ExplainTaskResponse:
-    inquiry = _Inquiry(shards)
+    inquiry = _Inquiry(shards, _MOST_LOOKS)
     path = await inquiry.path_from(await inquiry.situation_of(identity, PATIENCE_SECONDS))
     missing = sorted(inquiry.missing)
     return ExplainTaskResponse(explanation=_explanation(path, missing), unreachable_shards=missing)
@@ -58,20 +61,36 @@ async def explain_queue(shards: ShardClient, name: str) -> ExplainQueueResponse:
     replies, missing = await ask_some(shards, Request(read_fronts=name))
     if not any(reply.count for reply in replies):
         raise out_of_reach(missing) if missing else NotFound(f"there is no queue {name}")
-    oldest: dict[tuple[int, bytes], Front] = {}
-    for front in sorted((it for reply in replies for it in reply.fronts), key=lambda it: it.since):
-        oldest.setdefault((front.lane, front.tenant), front)
-    inquiry = _Inquiry(shards)
-    paths = await asyncio.gather(*map(inquiry.path_if_any, list(oldest.values())[:_MOST_FRONTS]))
+    fronts = _sample([front for reply in replies for front in reply.fronts])
+    inquiry = _Inquiry(shards, _MOST_LOOKS + len(fronts))
+    paths = await asyncio.gather(*map(inquiry.path_if_any, fronts))
     by_cause: dict[object, Path] = {}
     for path in paths:
         # It may have been delivered since it was found.
         if path and path[0].reason > api.WAIT_REASON_RUNNING:
-            by_cause.setdefault((path[0].reason, path[0].tenant * path[0].of_tenant), path)
+            by_cause.setdefault(_kind_of(path), path)
     return ExplainQueueResponse(
         explanations=[_explanation(path, []) for path in by_cause.values()],
         unreachable_shards=sorted({*missing, *inquiry.missing}),
     )
+
+
+def _sample(found: list[Front]) -> list[Front]:
+    """The longest wait comes first."""
+    found = sorted(found, key=attrgetter("since"))
+    oldest: dict[tuple[int, bytes], Front] = {}
+    for front in found:
+        if not front.parked:
+            oldest.setdefault((front.lane, front.tenant), front)
+    parked = [front for front in found if front.parked]
+    del parked[_PARKED_AT_EACH_END:-_PARKED_AT_EACH_END]
+    return sorted([*list(oldest.values())[:_MOST_FRONTS], *parked], key=attrgetter("since"))
+
+
+def _kind_of(path: Path) -> object:
+    """Waits are alike if they begin alike, and end at the same obstacle."""
+    last = path[-1]
+    return path[0].reason, last.reason, last.queue, last.tenant * last.of_tenant
 
 
 def _explanation(path: Path, missing: list[str]) -> api.Explanation:
@@ -83,20 +102,22 @@ def _explanation(path: Path, missing: list[str]) -> api.Explanation:
 
 def _stuckness(path: Path) -> int:
     is_behind_death = len(path) > 1 and path[-1].state == api.TASK_STATE_DEAD
-    return -1 if is_behind_death else _STUCK_FIRST.index(path[-1].reason)
+    signals = [cause for cause in path if cause.reason == api.WAIT_REASON_SIGNAL]
+    ranks = [_STUCK_FIRST.index(cause.reason) for cause in [*signals, path[-1]]]
+    return -1 if is_behind_death else min(ranks)
 
 
 class _Inquiry:
-    def __init__(self, shards: ShardClient) -> None:
+    def __init__(self, shards: ShardClient, most_looks: int) -> None:
         self.missing: set[str] = set()
         self._shards = shards
-        self._looks = 0
+        self._looks_left = most_looks
         self._limits: dict[tuple[str, str], dict[str, Reply]] = {}
         self._reading_limits = asyncio.Lock()
 
     async def situation_of(self, identity: bytes, patience: float = 0) -> Situation:
         """Without `patience` it waits for a slot that moves, but not for a shard that is down."""
-        self._looks += 1
+        self._looks_left -= 1
         if not patience and self._owner_of(identity) in self._shards.topology.leaders:
             patience = _MOVE_SECONDS
         asked = Request(subjects=[identity], read_situation=Empty())
@@ -123,11 +144,11 @@ class _Inquiry:
         ways: list[tuple[Named, str]] = []
         if finding.reason == api.WAIT_REASON_GROUP and situation.HasField("in_front"):
             ways = [(situation.in_front, "")]
-        elif finding.reason == api.WAIT_REASON_STEPS:
+        elif finding.reason in (api.WAIT_REASON_STEPS, api.WAIT_REASON_SIGNAL):
             ways = [(each, each.name) for each in situation.open_steps]
         if len(above) >= _LONGEST_PATH:
             ways = []
-        ways = ways[: max(_MOST_LOOKS - self._looks, 1)]
+        ways = ways[: max(self._looks_left, 1)]
         below = await asyncio.gather(*(self._follow(*way, above) for way in ways))
         return [finding.as_cause(task, step), *min(below, key=_stuckness, default=[])]
 
