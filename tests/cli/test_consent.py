@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from shardq._cli import consent
+from shardq.v1.admin_service_pb2 import OPERATION_STATE_STOPPED
 from tests.cli.test_bulk import kill_all
 from tests.support.cluster import shardq
 from tests.support.waiting import eventually
@@ -100,3 +101,42 @@ def test_a_real_terminal_is_asked(cli, api, dead):
     for descriptor in (keyboard, terminal):
         os.close(descriptor)
     assert b"Go ahead? [y/N]" in ended.stderr and api.stats(dead).pending == 3
+
+
+@pytest.mark.parametrize(
+    ("command", "retention", "words"),
+    [
+        ("bulk cancel Q", "1h", "revived for 1h, and are then erased"),
+        ("bulk cancel Q", "0s", "erased at once"),
+        ("bulk delete Q", "1h", "A step fails its chain or its workflow"),
+        ("queue delete Q", "1h", "A step fails its chain or its workflow"),
+        ("bulk retry Q", "1h", "carries on through its later steps"),
+        ("bulk delete --tenant Q", "1h", "the tenant's chains"),
+    ],
+)
+def test_the_question_says_what_else_follows(cli, dead, command, retention, words):
+    cli("queue", "set", dead, "--retention", retention)
+    assert words in cli.declined(*command.replace("Q", dead).split())
+
+
+def test_a_count_that_was_stopped_is_neither_offered_nor_confirmed(cli, api, queue):
+    api.fill(queue, 10_000)
+
+    def stopped_in_time():
+        started = api.call("DeleteTasks", filter={"queue": queue}, dry_run=True).operation
+        stopped = api.call("StopOperation", id=started.id).operation
+        return stopped.state == OPERATION_STATE_STOPPED and stopped
+
+    count = eventually(stopped_in_time)
+    assert "operation confirm" not in cli("operation", "await", count.id, status=1).output
+    assert "Count again" in cli("operation", "confirm", count.id, status=1).stderr
+    assert api.stats(queue).pending == 10_000
+
+
+def test_a_mistyped_name_is_pointed_out(cli, api, dead):
+    for command in "tasks", "errors":
+        assert f"There is no queue {dead}x" in cli(command, f"{dead}x").stderr
+        assert "no queue" not in cli(command, dead, "--state", "pending").stderr
+    api.enqueue(dead, tenant="acme")
+    assert "Check the name" in cli("tenant", "pause", dead, "acne").stderr
+    assert not cli("tenant", "pause", dead, "acme").stderr

@@ -12,7 +12,8 @@ import click
 from google.protobuf.message import Message
 
 from shardq._cli.exits import Exit, Failure
-from shardq_cli.connection import RouterCalls, timed_out
+from shardq.v1.admin_service_pb2 import GetQueueRequest
+from shardq_cli.connection import Missing, RouterCalls, timed_out
 from shardq_cli.options import checked_text
 from shardq_cli.showing.json_output import print_json, print_json_array
 from shardq_cli.showing.text import note, print_fields, print_table, say
@@ -60,7 +61,9 @@ class Cli(RouterCalls):
         row: Callable[[Any], dict[str, str]],
         noun: str,
         limit: int | None,
+        queue: str = "",
     ) -> None:
+        """`queue` is the one that was searched, which may have been mistyped."""
         if limit is None:
             limit = 0 if self.json else _ROWS_FOR_PEOPLE
         rest = iter(found)
@@ -72,7 +75,15 @@ class Cli(RouterCalls):
             if next(rest, None) is not None:
                 note(f"There are more {noun} than these {limit:,}; --limit 0 lists all.")
         else:
-            note(f"No {noun}.")
+            note(f"There is no queue {queue}." if self._is_unknown(queue) else f"No {noun}.")
+
+    def _is_unknown(self, queue: str) -> bool:
+        try:
+            if queue and not self.unreachable_shards:
+                self.ask(GetQueueRequest(name=queue))
+        except Failure as failure:
+            return isinstance(failure, Missing)
+        return False
 
     def show_listing(
         self, request: Any, field: str, row: Callable[[Any], dict[str, str]], limit: int | None

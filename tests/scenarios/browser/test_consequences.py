@@ -1,10 +1,11 @@
 """What would erase work or run it again says how much, and asks."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.router.console.scenes import failed_chain, kill, spawn, task_step
 from tests.scenarios.browser.controls import ask, button
-from tests.support.stubs import seconds, settlement
+from tests.support.stubs import fails_with, seconds, settlement
 
 
 def test_a_cancel_says_when_the_task_is_erased(api, queue, page):
@@ -13,6 +14,30 @@ def test_a_cancel_says_when_the_task_is_erased(api, queue, page):
         api.configure(queue, retention=seconds(retention))
         page.goto(f"/task?queue={queue}&key=k0")
         expect(ask(page, "Cancel")).to_contain_text(words)
+
+
+def test_a_bulk_cancel_says_when_its_tasks_are_erased(api, queue, page):
+    kill(api, queue, 2, "no")
+    for retention, words in (3600, "revived for 1h, and are then erased"), (0, "erased at once"):
+        api.configure(queue, retention=seconds(retention))
+        page.goto(f"/tasks?queue={queue}")
+        button(page, "Cancel…").click()
+        expect(page.locator("form", has=button(page, "Cancel them"))).to_contain_text(words)
+
+
+def test_erasing_a_tenant_names_its_chains_also_when_no_task_is_left(api, queue, page):
+    api.configure(queue, retention=seconds(0))
+    api.chain("Start", queue, tenant=queue, steps=[{"queue": queue}])
+    api.settle(api.pull_one(queue), "fail", permanent=True)
+    api.operate("DeleteTasks", filter={"queue": queue})
+    page.goto(f"/tasks?tenant={queue}")
+    button(page, "Delete…").click()
+    question = page.locator("form", has=button(page, "Delete them"))
+    expect(question).to_contain_text("the tenant's chains")
+    button(page, "Delete them").click()
+    expect(page.locator("#head .badge")).to_have_text("done")
+    with fails_with("NOT_FOUND"):
+        api.chain("Get", queue)
 
 
 def test_a_revival_counts_the_steps_that_run_again(api, queue, page):
@@ -33,6 +58,7 @@ def test_a_revival_counts_the_steps_that_run_again(api, queue, page):
     expect(ask(page, "Revive")).to_contain_text("the later steps (1) run too")
 
 
+@pytest.mark.timeout(400)
 def test_only_a_count_that_has_reached_its_end_can_be_confirmed(crowded, open_page):
     count = crowded.api.call("DeleteTasks", filter={"queue": "orders"}, dry_run=True).operation
     crowded.api.call("StopOperation", id=count.id)
@@ -44,7 +70,16 @@ def test_only_a_count_that_has_reached_its_end_can_be_confirmed(crowded, open_pa
     button(page, "Delete…").click()
     question = page.locator("form", has=button(page, "Delete them"))
     expect(question).to_contain_text("9 tasks will be erased for good", timeout=120_000)
-    expect(question).to_contain_text("its workflow. Tasks that")
+    expect(question).to_contain_text("a refund. Tasks that")
+
+
+@pytest.mark.timeout(400)
+def test_an_idle_expiry_counts_350_000_tasks(crowded, open_page):
+    page = open_page(crowded.http)
+    page.goto("/queue?name=orders")
+    page.get_by_label("Delete the queue if unconsumed for").fill("7d")
+    button(page, "Save settings").click()
+    expect(page.locator(".draft .note")).to_contain_text("deletes orders with its 350,000 tasks")
 
 
 def test_a_tenant_shows_its_breaker_and_is_reset(api, queue, page, screenshots):

@@ -5,14 +5,14 @@ from typing import Any
 import click
 
 from shardq._cli.consent import ask_first, yes_in_scripts_option
-from shardq._cli.exits import Failure
 from shardq.v1 import admin_service_pb2 as admin
 from shardq_cli import options
 from shardq_cli.cli import Cli, client_command
-from shardq_cli.commands.operation import follow, no_wait, rate_option, watch
+from shardq_cli.commands.operation import follow, no_wait, rate_option, whole_count
 from shardq_cli.showing.json_output import print_json
 from shardq_cli.showing.text import note
 from shardq_cli.showing.values import word
+from shardq_cluster.values.side_effects import erases_chains, side_effects
 from shardq_cluster.values.words import counted
 
 
@@ -29,7 +29,8 @@ def errors(cli: Cli, by_kind: bool, **wanted: Any) -> None:
     if cli.json:
         print_json(summary)
         return
-    cli.show_all(summary.groups, _row, "errors", limit=0)
+    queue = "" if summary.unreachable_shards else wanted["queue"] or ""
+    cli.show_all(summary.groups, _row, "errors", limit=0, queue=queue)
     if missing := ", ".join(summary.unreachable_shards):
         note(f"Shard {missing} is out of reach, and its tasks are not counted.")
     if summary.omitted_groups:
@@ -114,26 +115,25 @@ def _run(
     request = request_type(filter=wanted, all=all, dry_run=dry_run or not yes, rate=rate)
     started = cli.ask(request).operation
     if not (dry_run or yes):
-        count = watch(cli, started)
-        if count.state != admin.OPERATION_STATE_DONE:
-            raise Failure("The count was stopped before its end, so nothing was changed.")
-        ask_first(*_consequences(count), yes=False)
+        count = whole_count(cli, started)
+        ask_first(*_consequences(cli, count), yes=False)
         # A confirmation leaves alone what has come since the count.
         started = cli.ask(admin.ConfirmOperationRequest(id=count.id, rate=rate or 0)).operation
     follow(cli, started, no_wait)
 
 
-def _consequences(count: admin.Operation) -> list[str]:
-    state = word(count.filter, "state")
+def _consequences(cli: Cli, count: admin.Operation) -> list[str]:
+    if not (count.matched or erases_chains(count)):
+        return []
+    state, queue, retention = word(count.filter, "state"), count.filter.queue, None
     tasks = counted(count.matched, f"{state} task".lstrip())
-    tasks += f" of {count.filter.queue}" if count.filter.queue else ", from any queue"
+    tasks += f" of {queue}" if queue else ", from any queue"
     if count.kind == admin.OPERATION_KIND_DELETE:
-        if {field.name for field, _ in count.filter.ListFields()} <= {"tenant"}:
-            whose = "the tenant's" if count.filter.tenant else "all"
-            return [f"This erases {tasks}, and {whose} chains."]
         verb = "erases"
     elif count.kind == admin.OPERATION_KIND_CANCEL:
         verb = "cancels"
+        if queue:
+            retention = cli.ask(admin.GetQueueRequest(name=queue)).queue.retention.ToTimedelta()
     else:
         verb = "ends the wait of" if state == "pending" else "reruns"
-    return [f"This {verb} {tasks}."] if count.matched else []
+    return [f"This {verb} {tasks}.", *side_effects(count, retention)]

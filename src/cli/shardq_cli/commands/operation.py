@@ -79,6 +79,8 @@ def confirm(cli: Cli, id: str, rate: float | None, no_wait: bool) -> None:
 
     Tasks that came after the count are left alone. It is safe to repeat.
     """
+    if (count := cli.ask(admin.GetOperationRequest(id=id)).operation).dry_run:
+        whole_count(cli, count)
     started = cli.ask(admin.ConfirmOperationRequest(id=id, rate=rate or 0)).operation
     follow(cli, started, no_wait)
 
@@ -107,10 +109,18 @@ def follow(cli: Cli, started: admin.Operation, no_wait: bool) -> None:
     if ended.kind == admin.OPERATION_KIND_DELETE_QUEUE:
         summary = f"Deleted {ended.filter.queue} and {counted(ended.changed, 'task')}."
     cli.confirm(ended, summary + "".join(f" It left {each}." for each in what_is_left(ended)))
-    if ended.confirmation_id and ended.matched and not cli.json:
-        note(f"To go ahead with these: shardq operation confirm {ended.id}")
     if ended.state == admin.OPERATION_STATE_STOPPED:
         raise Failure(f"Operation {ended.id} was stopped before its end.")
+    if ended.confirmation_id and ended.matched and not cli.json:
+        note(f"To go ahead with these: shardq operation confirm {ended.id}")
+
+
+def whole_count(cli: Cli, started: admin.Operation) -> admin.Operation:
+    """A confirmation acts on every match, also on those that a stopped count has not reached."""
+    count = watch(cli, started)
+    if count.state != admin.OPERATION_STATE_DONE:
+        raise Failure("The count was stopped before its end, so nothing was changed. Count again.")
+    return count
 
 
 def watch(cli: Cli, latest: admin.Operation) -> admin.Operation:

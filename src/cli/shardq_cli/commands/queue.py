@@ -19,6 +19,7 @@ from shardq_cli.queue_options import queue_settings, update_of
 from shardq_cli.showing.json_output import print_json
 from shardq_cli.showing.text import print_fields, say, suggestion
 from shardq_cli.showing.values import fields_of, word
+from shardq_cluster.values.side_effects import STOPS_RELATIVES
 from shardq_cluster.values.typed_times import rough_span
 from shardq_cluster.values.words import counted
 
@@ -187,4 +188,5 @@ def _losses(name: str, stats: admin.QueueStats) -> list[str]:
     }
     losses = [counted(count, noun) for noun, count in counts.items() if count]
     losses += ["the tasks on shards that are out of reach"] * bool(stats.unreachable_shards)
-    return [f"This erases {name}, with {' and '.join(losses)}."] if losses else []
+    sentences = [f"This erases {name}, with {' and '.join(losses)}."] if losses else []
+    return sentences + [STOPS_RELATIVES] * bool(_unfinished(stats) or stats.unreachable_shards)

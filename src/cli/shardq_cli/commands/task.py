@@ -1,6 +1,5 @@
 """The commands that look at tasks or change one."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -16,6 +15,7 @@ from shardq_cli import options
 from shardq_cli.cli import Cli, client_command
 from shardq_cli.connection import Missing
 from shardq_cli.showing.json_output import with_exact_payload
+from shardq_cli.showing.shell import shell_word
 from shardq_cli.showing.text import note, shortened
 from shardq_cli.showing.values import word
 from shardq_cluster.values.error_text import main_line
@@ -56,7 +56,7 @@ def hinting_at_groups(cli: Cli, name: dict[str, Any]) -> Iterator[None]:
         if not groups:
             raise
         ways = [
-            f"with --group {shlex.quote(each)}" if each else "without --group" for each in groups
+            f"with --group {shell_word(each)}" if each else "without --group" for each in groups
         ]
         message = f"{failure.message.rstrip('.')}. That key exists {' and '.join(ways)}."
         raise Missing(message) from None
@@ -153,9 +153,8 @@ def tasks(cli: Cli, limit: int | None, payloads: bool | None, **wanted: Any) -> 
     payloads = cli.json if payloads is None else payloads
     request = ListTasksRequest(filter=options.given(wanted), include_payloads=payloads)
     found = cli.listed(request, "tasks")
-    cli.show_all(
-        map(with_exact_payload, found) if cli.json and payloads else found, _row, "tasks", limit
-    )
+    shown = map(with_exact_payload, found) if cli.json and payloads else found
+    cli.show_all(shown, _row, "tasks", limit, queue=request.filter.queue)
 
 
 def _row(task: Task) -> dict[str, str]:

@@ -10,6 +10,7 @@ from shardq_cli import options
 from shardq_cli.cli import Cli, client_command
 from shardq_cli.queue_options import tenant_limits, update_of
 from shardq_cli.showing.json_output import print_json
+from shardq_cli.showing.text import note
 from shardq_cli.showing.values import word
 from shardq_cluster.values.typed_times import rough_span
 
@@ -80,6 +81,10 @@ def set_limits(cli: Cli, queue: str, name: str, reset: tuple[str, ...], **typed:
 def pause(cli: Cli, queue: str, name: str) -> None:
     """Stop delivering a tenant's tasks; the queue still accepts them."""
     cli.confirm(_set_paused(cli, queue, name, True), f"Paused {name} in {queue}.")
+    listing = cli.ask(admin.ListTenantsRequest(queue=queue, tenant=name))
+    has_tasks = any(it.pending or it.leased or it.parked or it.dead for it in listing.tenants)
+    if not (has_tasks or listing.unreachable_shards):
+        note(f"No task of {name} waits or runs there. Check the name.")
 
 
 @client_command(parent=tenant)

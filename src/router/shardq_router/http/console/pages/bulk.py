@@ -1,9 +1,12 @@
 """Bulk operations. A dry run counts the matches, and confirming it starts the real one."""
 
+from datetime import timedelta
+
 from starlette.responses import Response
 
 from shardq.v1 import admin_service_pb2 as admin
 from shardq_cluster.errors import Invalid, InvalidField, NotFound, WrongState
+from shardq_cluster.values.side_effects import erases_chains, side_effects
 from shardq_router.http.console import inputs, task_filter, wording
 from shardq_router.http.console.links import link
 from shardq_router.http.console.visit import Visit
@@ -64,7 +67,16 @@ async def show(visit: Visit) -> Response:
         operation=operation,
         confirmation=await _confirmation_of(visit, operation),
         conditions=task_filter.conditions,
+        erases_chains=erases_chains(operation),
+        side_effects=side_effects(operation, await _retention_if_cancelled(visit, operation)),
     )
+
+
+async def _retention_if_cancelled(visit: Visit, count: admin.Operation) -> timedelta | None:
+    if not (count.dry_run and count.kind == admin.OPERATION_KIND_CANCEL and count.filter.queue):
+        return None
+    found = await visit.glance(admin.GetQueueRequest(name=count.filter.queue))
+    return found.queue.retention.ToTimedelta() if found else None
 
 
 async def stop(visit: Visit) -> Response:
