@@ -85,7 +85,8 @@ def test_no_button_is_shown_before_its_guard_has_loaded(api, queue, page):
     held = []
     page.route("**/forms.js", lambda route: held.append(route))
     page.goto(f"/queue?name={queue}", wait_until="commit")
-    is_styled = "() => document.styleSheets.length === 2 && document.readyState !== 'loading'"
+    is_styled = """() => document.readyState !== "loading"
+        && [...document.querySelectorAll("link[rel=stylesheet]")].every((link) => link.sheet)"""
     eventually(lambda: page.evaluate(is_styled) and held)
     page.evaluate("requestAnimationFrame(() => window.shown = true); 0")
     # Enough round trips for a page that could be shown to have been.

@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from shardq_cluster.config.placement import wanted_owners
@@ -6,6 +7,7 @@ from tests.router.console.scenes import kill
 from tests.support.waiting import eventually
 
 
+@pytest.mark.timeout(400)
 def test_every_page_names_a_lost_shard_and_recovers_by_itself(make_cluster, open_page):
     cluster = make_cluster(shards=2)
     owners = wanted_owners({"a": 1, "b": 1})
@@ -44,3 +46,7 @@ def test_every_page_names_a_lost_shard_and_recovers_by_itself(make_cluster, open
     for path, tab in [*tabs.items(), (task, acting)]:
         expect(tab.locator("#page")).to_contain_text(wanted[path])
         expect(tab.locator("#missing")).to_have_count(0)
+
+    for broker in cluster.brokers.values():
+        broker.kill()
+    expect(tabs["/cluster"].locator("#missing")).to_contain_text("shards a and b are out of reach")
