@@ -2834,7 +2834,7 @@ class ExplainQueueResponse(_message.Message):
     UNREACHABLE_SHARDS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def explanations(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Explanation]:
-        """One task for each cause that was found among up to 12, the longest wait first. Empty if no
+        """One task for each cause that was found among up to 20, the longest wait first. Empty if no
         task is due or parked.
         """
 

@@ -188,8 +188,8 @@ class AdminServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ExplainQueue(self, request, context):
-        """ExplainTask for the due and the parked tasks of a queue that have waited longest. NOT_FOUND if
-        the queue has never been used.
+        """ExplainTask for a queue's oldest due tasks, and for its oldest and newest parked ones.
+        NOT_FOUND if the queue has never been used.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -44,8 +44,8 @@ class AdminServiceStub:
     GetQueue: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.GetQueueRequest, _admin_service_pb2.GetQueueResponse]
     """Reads a queue's settings and counts. NOT_FOUND if the queue has never been used."""
     ExplainQueue: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ExplainQueueRequest, _admin_service_pb2.ExplainQueueResponse]
-    """ExplainTask for the due and the parked tasks of a queue that have waited longest. NOT_FOUND if
-    the queue has never been used.
+    """ExplainTask for a queue's oldest due tasks, and for its oldest and newest parked ones.
+    NOT_FOUND if the queue has never been used.
     """
     ListQueues: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListQueuesRequest, _admin_service_pb2.ListQueuesResponse]
     """Lists queues by name."""
@@ -145,8 +145,8 @@ class AdminServiceAsyncStub(AdminServiceStub):
     GetQueue: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.GetQueueRequest, _admin_service_pb2.GetQueueResponse]  # type: ignore[assignment]
     """Reads a queue's settings and counts. NOT_FOUND if the queue has never been used."""
     ExplainQueue: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ExplainQueueRequest, _admin_service_pb2.ExplainQueueResponse]  # type: ignore[assignment]
-    """ExplainTask for the due and the parked tasks of a queue that have waited longest. NOT_FOUND if
-    the queue has never been used.
+    """ExplainTask for a queue's oldest due tasks, and for its oldest and newest parked ones.
+    NOT_FOUND if the queue has never been used.
     """
     ListQueues: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListQueuesRequest, _admin_service_pb2.ListQueuesResponse]  # type: ignore[assignment]
     """Lists queues by name."""
@@ -267,8 +267,8 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_service_pb2.ExplainQueueRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.ExplainQueueResponse, _abc.Awaitable[_admin_service_pb2.ExplainQueueResponse]]:
-        """ExplainTask for the due and the parked tasks of a queue that have waited longest. NOT_FOUND if
-        the queue has never been used.
+        """ExplainTask for a queue's oldest due tasks, and for its oldest and newest parked ones.
+        NOT_FOUND if the queue has never been used.
         """
 
     @_abc_1.abstractmethod
