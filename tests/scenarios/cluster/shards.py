@@ -22,7 +22,7 @@ def held_up(cluster, shard):
     """The shard's broker lives, but can touch no task. Gives a way to wait until it tries."""
     table = f"shardq_{cluster.name}_{shard}.tasks"
     waiting = """SELECT 1 FROM pg_locks
-        WHERE relation = %s::regclass AND mode = 'AccessShareLock' AND NOT granted"""
+        WHERE relation = %s::regclass AND NOT granted"""
     with psycopg.connect(cluster.dsn) as connection:
         connection.execute(f"LOCK TABLE {table}")
         yield lambda: eventually(lambda: connection.execute(waiting, [table]).fetchall())
