@@ -114,7 +114,7 @@ class Model:
             if run.expiry and run.expiry <= self.now:
                 run.expiry = None
             self._start_over(name, self.now + delay).holds_group = run.holds_group
-        elif run.state == "PENDING":
+        elif run.state == "PENDING" and (delay or run.due > self.now):
             run.due, run.backing_off = self.now + delay, False
         return run.state in ("PENDING", "DEAD", "CANCELLED")
 

@@ -8,7 +8,7 @@ import pytest
 from shardq_broker.core.rows import DONE, END
 from shardq_broker.core.slots import Slot
 from shardq_broker.reports.search import list_tasks
-from shardq_broker.store import identities, listings, tenants, transfer
+from shardq_broker.store import identities, listings, output, tenants, transfer
 from shardq_cluster.format.records import CHAINS
 from shardq_cluster.format.times import SECOND, timestamp
 from shardq_cluster.v1.link_pb2 import ListTasks
@@ -50,7 +50,10 @@ def run_every_statement(shard):
     of_tenant = ListTasks(limit=10, filter={"tenant": "t"})
     shard.run(list_tasks(shard.memory, shard.connection, of_tenant))
     owned = shard.memory.slots.owned
-    shard.run(listings.newest_records(shard.connection, owned, CHAINS, [DONE], END, b"", 10))
+    newest = owned, CHAINS, [DONE], END, b"", 10
+    shard.run(listings.newest_records(shard.connection, *newest, at_end=False))
+    shard.run(identities.page_after(shard.connection, b"", 10))
+    shard.run(output.remains_to_purge(shard.connection, owned, 0, 0, [b"", b""], 10))
     for tenant in b"", b"t":
         sought = identities.Sought(b"q\0", [DONE], tenant, b"", b"")
         shard.run(identities.scan(shard.connection, owned, b"", sought, 10, 10))

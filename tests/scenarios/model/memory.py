@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 from shardq_broker.core.rows import ID_BITS, INLINE_BYTES, NEVER, WAITING
-from shardq_broker.store import identities, listings, reads, tenants, timeline, workflows
+from shardq_broker.store import identities, listings, output, reads, tenants, timeline, workflows
 from shardq_cluster.format.identity import INTERNAL
-from shardq_cluster.format.records import CLEANUPS, FLOW_STEPS, PARCELS
+from shardq_cluster.format.records import CLEANUPS, FLOW_STEPS, OUTPUT_REMAINS, PARCELS
 
 
 def _position(row):
@@ -152,12 +152,16 @@ class Table:
         ][:most_found]
         return rows, rows[-1].identity if len(rows) == most_found else b""
 
-    async def newest_records(self, slots, queue, *_):
+    async def newest_records(self, slots, queue, *_, **__):
         """The model has no chains and no schedules."""
         assert all(row.queue != queue for row in self.rows.values())
         return []
 
     records_by_name = newest_records
+
+    async def remains_to_purge(self, slots, *_):
+        """Its tasks emit nothing."""
+        return await self.newest_records(slots, OUTPUT_REMAINS)
 
     async def has_parcels(self, slots, until):
         rows = self.rows.values()
@@ -176,7 +180,7 @@ def _either(real, name):
 @contextmanager
 def tables_accepted():
     """Meanwhile the store's functions take a Table in place of a connection."""
-    store = identities, listings, reads, tenants, timeline, workflows
+    store = identities, listings, output, reads, tenants, timeline, workflows
     users = [each for name, each in sys.modules.items() if name.startswith("shardq_broker.")]
     with ExitStack() as stack:
         for name in [name for name in vars(Table) if not name.startswith("_")]:

@@ -94,7 +94,8 @@ def test_workflows_that_wait_for_each_others_groups_are_named_as_such(api, queue
     assert "wait for each other" in found.message
 
 
-@pytest.mark.parametrize("limit", [{"rate_limit": 20}, {"max_leased": 2}], ids=str)
+# The rate is so low that it binds also on a slow machine.
+@pytest.mark.parametrize("limit", [{"rate_limit": 4}, {"max_leased": 2}], ids=str)
 def test_a_limit_is_named_while_work_flows_through_it(api, queue, limit):
     api.configure(queue, **limit)
     api.fill(queue, 30)

@@ -164,6 +164,7 @@ def test_no_secret_reaches_an_error_and_no_body_a_log(serve, push, attempt, capl
     push(f"http://me:opensesame@127.0.0.1:{endpoint.port}/?t=hidden", signer=Signer([NEW]))
     error = attempt().last_error
     assert endpoint.requests[0].headers["authorization"].startswith("Basic ")
-    assert error.startswith("whsec_***") and "HTTP 500" in caplog.text and "..." not in caplog.text
+    eventually(lambda: "HTTP 500" in caplog.text)
+    assert error.startswith("whsec_***") and "..." not in caplog.text
     for text in secret[:8].decode(), "opensesame", "hidden":
         assert text not in error + caplog.text
