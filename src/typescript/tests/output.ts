@@ -1,6 +1,9 @@
 import assert from "node:assert/strict";
-import { describe, it } from "node:test";
-import { type OutputItem, Retry } from "shardq";
+import { once } from "node:events";
+import { connect, createServer } from "node:http2";
+import type { AddressInfo } from "node:net";
+import { describe, it, type TestContext } from "node:test";
+import { Client, NotNow, type OutputItem, Retry } from "shardq";
 import { FetchClient } from "shardq/fetch";
 import { client, cluster, eventually, newQueue, work } from "./support.js";
 
@@ -8,6 +11,31 @@ async function all(items: AsyncIterable<OutputItem>) {
   const read = [];
   for await (const item of items) read.push(item);
   return read;
+}
+
+/** A client whose router is of the release before output. */
+async function ofOlderRouter(test: TestContext) {
+  const router = connect(`http://${cluster.target}`);
+  const server = createServer().on("stream", (stream, headers) => {
+    stream.on("error", () => {});
+    if (headers[":path"]?.includes("AppendOutput")) {
+      return stream.respond({ "grpc-status": "12" }, { endStream: true });
+    }
+    const onward = router.request(headers).on("error", () => {});
+    let trailers = {};
+    onward.on("trailers", (received) => {
+      trailers = received;
+    });
+    onward.on("response", (response) => {
+      if (stream.destroyed) return;
+      stream.respond(response, { waitForTrailers: true });
+      onward.pipe(stream.on("wantTrailers", () => stream.sendTrailers(trailers)));
+    });
+    stream.pipe(onward);
+  });
+  await once(server.listen(0, "127.0.0.1").unref(), "listening");
+  test.after(() => router.unref());
+  return new Client(`127.0.0.1:${(server.address() as AddressInfo).port}`);
 }
 
 describe("output", { concurrency: true }, () => {
@@ -46,6 +74,29 @@ describe("output", { concurrency: true }, () => {
       (await all(handle.stream())).map(({ value }) => value),
       values,
     );
+  });
+
+  it("costs only an attempt while the router is too old for it", async (test) => {
+    const handle = await client.enqueue(newQueue(), 1);
+    const outcomes = [new NotNow({ delay: 1 }), new Retry("its own", { delay: 1 }), "lost"];
+    const failures: [string, boolean][] = [];
+    work(
+      test,
+      (worker) =>
+        worker
+          .onFailure((_, { message }, final) => failures.push([message.slice(0, 22), final]))
+          .handle(handle.queue, (_, task) => {
+            if (outcomes.length) void task.emit(1);
+            return outcomes.shift();
+          }),
+      { client: await ofOlderRouter(test) },
+    );
+    const { state, attempt } = await handle.wait();
+    assert.deepEqual([state, attempt], ["done", 3]);
+    assert.deepEqual(failures, [
+      ["its own", false],
+      ["its output was refused", false],
+    ]);
   });
 
   it("kills a task whose last items pass the run's limit", async (test) => {

@@ -15,11 +15,15 @@ after(() => cluster.stop());
 export const newQueue = () => `q${crypto.randomUUID().slice(0, 13)}`;
 
 /** Runs a worker until the test ends. */
-export function work(test: TestContext, setUp: (worker: Worker) => unknown, more?: WorkerOptions) {
+export function work(
+  test: TestContext,
+  setUp: (worker: Worker) => unknown,
+  { client: own = client, ...more }: WorkerOptions & { client?: Client } = {},
+) {
   const log: string[] = [];
   const note = (line: string) => void log.push(line);
   const logger = { info: note, warn: note, error: note };
-  const worker = new Worker(client, { logger, handleSignals: false, grace: 0, ...more });
+  const worker = new Worker(own, { logger, handleSignals: false, grace: 0, ...more });
   setUp(worker);
   const running = worker.run();
   test.after(() => {

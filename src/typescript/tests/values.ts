@@ -22,6 +22,17 @@ describe("values", { concurrency: true }, () => {
     [Buffer.of(1), /a Buffer/],
     [circular, /circular/],
   ];
+  it("refuses a bare time or delay in place of options", async () => {
+    const handle = await client.enqueue(newQueue(), 1, { delay: "1h" });
+    for (const bare of [new Date("2090-01-01"), 60_000] as never[]) {
+      const refusal = { name: "InvalidArgument", message: /options must be an object/ };
+      await assert.rejects(handle.reschedule(bare), refusal);
+      await assert.rejects(client.reschedule(handle.queue, handle.key, bare), refusal);
+      await assert.rejects(client.enqueue(handle.queue, 1, bare), refusal);
+      await assert.rejects(client.publish(handle.queue, 1, bare), refusal);
+    }
+  });
+
   for (const [value, message] of altered) {
     it(`refuses what JSON would change: ${message}`, async () => {
       await assert.rejects(client.enqueue("q", value), { name: "InvalidArgument", message });

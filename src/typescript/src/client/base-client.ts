@@ -12,7 +12,7 @@ import {
   stampRequestIds,
 } from "../protocol/methods.js";
 import { refuseUnknownFields } from "../protocol/unknown-fields.js";
-import { refuseUnknown } from "../values/checks.js";
+import { checkedOptions, refuseUnknown } from "../values/checks.js";
 import type { NewTasks } from "./batches.js";
 import type { Caller, WaitOptions } from "./caller.js";
 import { type ChangeOptions, type InGroup, namesOf, type SignalOptions } from "./changes.js";
@@ -55,9 +55,10 @@ export class BaseClient {
   async publish<Input>(
     topic: Target<Input, unknown, unknown>,
     input: NoInfer<Input>,
-    { allowUnrouted = false, ...options }: TaskOptions & { allowUnrouted?: boolean } = {},
+    options: TaskOptions & { allowUnrouted?: boolean } = {},
   ): Promise<string[]> {
-    const message = await toMessage(newTask(topic, input, options));
+    const { allowUnrouted = false, ...rest } = checkedOptions(options);
+    const message = await toMessage(newTask(topic, input, rest));
     return this.#producer.publish(message.queue, message, allowUnrouted);
   }
 
@@ -68,9 +69,10 @@ export class BaseClient {
   async call<Input, Returned, Result>(
     target: Target<Input, Returned, unknown, Result>,
     input: NoInfer<Input>,
-    { timeout, signal, ...options }: TaskOptions & WaitOptions = {},
+    options: TaskOptions & WaitOptions = {},
   ): Promise<Result> {
-    const task = newTask(target, input, options);
+    const { timeout, signal, ...rest } = checkedOptions(options);
+    const task = newTask(target, input, rest);
     const bounds = this.#caller.bounds({ timeout, signal });
     return (await this.#producer.call(task.definition, await toMessage(task), bounds)) as Result;
   }
@@ -99,14 +101,16 @@ export class BaseClient {
   async wait<Input, Returned>(
     target: Target<Input, Returned, unknown, unknown>,
     key: string,
-    { group, ...options }: InGroup & WaitOptions = {},
+    options: InGroup & WaitOptions = {},
   ): Promise<Task<Input, Returned>> {
-    return this.handle(target, key, { group }).wait(options);
+    const { group, ...rest } = checkedOptions(options);
+    return this.handle(target, key, { group }).wait(rest);
   }
 
   /** What the task's handler emits, until the task is done, dead or cancelled. */
-  streamOutput(target: Target, key: string, { group, ...options }: InGroup & StreamOptions = {}) {
-    return this.handle(target, key, { group }).stream(options);
+  streamOutput(target: Target, key: string, options: InGroup & StreamOptions = {}) {
+    const { group, ...rest } = checkedOptions(options);
+    return this.handle(target, key, { group }).stream(rest);
   }
 
   /** Why the task is not running: a `reason`, and a sentence with the cause and the way out. */
@@ -115,17 +119,15 @@ export class BaseClient {
   }
 
   /** If the task comes back `"done"`, this was too late. */
-  async cancel(target: Target, key: string, { group, ...options }: InGroup & ChangeOptions = {}) {
-    return this.handle(target, key, { group }).cancel(options);
+  async cancel(target: Target, key: string, options: InGroup & ChangeOptions = {}) {
+    const { group, ...rest } = checkedOptions(options);
+    return this.handle(target, key, { group }).cancel(rest);
   }
 
   /** Moves a pending task either way (default: to now), or revives a dead or cancelled one. */
-  async reschedule(
-    target: Target,
-    key: string,
-    { group, ...options }: InGroup & ChangeOptions & When = {},
-  ) {
-    return this.handle(target, key, { group }).reschedule(options);
+  async reschedule(target: Target, key: string, options: InGroup & ChangeOptions & When = {}) {
+    const { group, ...rest } = checkedOptions(options);
+    return this.handle(target, key, { group }).reschedule(rest);
   }
 
   /** Wakes a parked task, or with a `name` signals a workflow. */
@@ -133,9 +135,10 @@ export class BaseClient {
     target: Target,
     key: string,
     data?: unknown,
-    { group, ...options }: InGroup & ChangeOptions & SignalOptions = {},
+    options: InGroup & ChangeOptions & SignalOptions = {},
   ) {
-    return this.handle(target, key, { group }).signal(data, options);
+    const { group, ...rest } = checkedOptions(options);
+    return this.handle(target, key, { group }).signal(data, rest);
   }
 
   /** Calls that take effect if and only if your Postgres transaction commits. */
@@ -147,8 +150,9 @@ export class BaseClient {
   async rpc<Name extends RpcName>(
     name: Name,
     request: RequestOf<Name>,
-    options?: WaitOptions,
+    options: WaitOptions = {},
   ): Promise<ResponseOf<Name>> {
+    refuseUnknown(options, ["timeout", "signal"]);
     const { input } = methodNamed(name);
     refuseUnknownFields(input, request);
     // A copy, since the same object may be meant as a new call next time.

@@ -38,6 +38,15 @@ export async function sendInBatches(
     });
   }
 
+  /** Until then the batch grows, and holds up the source once it is full. */
+  function flushWhenIdle(): void {
+    const lingering = batch;
+    sending.then(
+      () => batch === lingering && flush(),
+      () => {},
+    );
+  }
+
   try {
     for await (const task of source) {
       if (hasFailed) break;
@@ -50,7 +59,7 @@ export async function sendInBatches(
       }
       count++;
       size += sizeOf(message);
-      if (batch.push(message) === 1) linger = setTimeout(flush, LINGER_MS);
+      if (batch.push(message) === 1) linger = setTimeout(flushWhenIdle, LINGER_MS);
       if (batch.length < BATCH_TASKS && size < BATCH_BYTES) continue;
       const earlier = sending;
       flush();

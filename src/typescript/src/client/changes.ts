@@ -9,6 +9,7 @@ import {
 import { toWhen, type When } from "../model/new-task.js";
 import type { Task } from "../model/task.js";
 import { checkedText, refuseUnknown } from "../values/checks.js";
+import { randomId } from "../values/ids.js";
 import { encodeJson } from "../values/json.js";
 
 /** A task's identity. */
@@ -60,7 +61,7 @@ export function signalRequest(names: Names, data: unknown, options: ChangeOption
 
 function change({ queue, key, group }: Names, options: ChangeOptions, ...more: string[]) {
   refuseUnknown(options, ["expect", "requestId", ...more]);
-  const requestId = checkedText(options.requestId || crypto.randomUUID(), "requestId");
+  const requestId = checkedText(options.requestId || randomId(), "requestId");
   if (!options.expect) return { queue, key, group, requestId };
   const { id, state, attempt, dueTime, flow } = options.expect.message;
   const expect = { id, state, attempt, flowSteps: flow?.steps ?? 0, ...(dueTime && { dueTime }) };

@@ -2,7 +2,7 @@
 
 import { Connection } from "../grpc/connection.js";
 import { type Endpoint, type EndpointOptions, findEndpoint } from "../grpc/endpoint.js";
-import { refuseUnknown } from "../values/checks.js";
+import { checkedOptions, refuseUnknown } from "../values/checks.js";
 import type { Duration } from "../values/durations.js";
 import { BaseClient } from "./base-client.js";
 import { Caller } from "./caller.js";
@@ -22,7 +22,7 @@ const settings = new WeakMap<Client, ClientOptions>();
 export class Client extends BaseClient {
   /** A string is the `target`. */
   constructor(options: ClientOptions | string = {}) {
-    const own = typeof options === "string" ? { target: options } : { ...options };
+    const own = typeof options === "string" ? { target: options } : { ...checkedOptions(options) };
     refuseUnknown(own, OPTIONS);
     const caller = new Caller(() => new Connection(findEndpoint(own)), own.timeout);
     const gatherer = new Gatherer(caller);

@@ -5,6 +5,7 @@ import { Connection } from "../grpc/connection.js";
 import { nameOf } from "../model/task.js";
 import { type Status, statusOf } from "../protocol/statuses.js";
 import { sleep } from "../values/timers.js";
+import type { Delivery } from "./delivery.js";
 import { Intake } from "./intake.js";
 import type { Log, Post, Setup, ToConsumer } from "./messages.js";
 import { OutputSender } from "./output.js";
@@ -26,6 +27,7 @@ export class Consumer {
   readonly #intakes: Intake[] = [];
   readonly #connection: Connection;
   readonly #settler: Settler;
+  readonly #output: OutputSender;
   readonly #quarantine: Quarantine;
   readonly #post: Post;
   readonly #log: Log;
@@ -38,13 +40,14 @@ export class Consumer {
     const log: Log = (level, message) => post({ kind: "log", level, message });
     const connection = new Connection(setup.endpoint);
     const settling = new Settling(connection);
-    const output = new OutputSender(connection, post);
+    const output = new OutputSender(connection, post, (some) => this.#onOutputDelay(some), log);
     const settler = new Settler(settling, output, (tried) => this.#onTried(tried), log);
     const quarantine = new Quarantine(this.#intakes, log);
     const shared = { setup, connection, settling, settler, output, quarantine, post, log };
     this.#intakes.push(...setup.handlers.map((terms, at) => new Intake(at, terms, shared)));
     this.#connection = connection;
     this.#settler = settler;
+    this.#output = output;
     this.#quarantine = quarantine;
     this.#post = post;
     this.#log = log;
@@ -68,6 +71,8 @@ export class Consumer {
     else if (message.kind === "began") intake?.onBegan(message.ids);
     else if (message.kind === "progress") intake?.onProgress(message.id, message.data);
     else if (message.kind === "refusalHeard") intake?.onRefusalHeard(message.id);
+    else if (message.kind === "pause") intake?.pause();
+    else if (message.kind === "resume") intake?.resume();
     else if (message.kind === "stop") this.#stop(message.abandon);
     else intake?.onOutput(message.id, message.data, message.wantsDrained);
   }
@@ -79,8 +84,14 @@ export class Consumer {
     for (const intake of this.#intakes) intake.afterTries();
   }
 
+  /** A task that has ended gives up its place, as if its settlement had not been answered. */
+  #onOutputDelay(deliveries: Delivery[]): void {
+    this.#onTried(deliveries.filter(({ action }) => action).map((it) => [it, undefined]));
+  }
+
   #tick(): void {
     const now = performance.now();
+    void this.#output.repeatUnanswered();
     void this.#settler.repeatUnanswered();
     for (const intake of this.#intakes) intake.runOnce(now);
     const isStuck = this.#intakes.some(({ timeouts }) => timeouts.blockedFor(now) > STUCK_MS);

@@ -20,11 +20,12 @@ export class Delivery {
   storedOutput = 0;
   isOutputClosed = false;
   /** Why the cluster refused its output, until an `emit` has thrown that. */
-  unheardRefusal: string | undefined;
+  unheardRefusal: { error: string; reason: string } | undefined;
   isCancelled = false;
   isLost = false;
   wasRepeated = false;
-  isUnreported = false;
+  /** The memory that it is counted as, once it has left its place unanswered. */
+  unreportedBytes = 0;
 
   /** Whether the lease of its last attempt lapsed. */
   readonly hadLapsed: boolean = false;

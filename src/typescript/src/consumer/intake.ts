@@ -7,6 +7,7 @@ import { MAX_BATCH } from "../limits.js";
 import { nameOf } from "../model/task.js";
 import { Fields } from "../protocol/fields.js";
 import { toProtoDuration } from "../values/durations.js";
+import type { Numbered } from "../values/numbered.js";
 import { atDeadline } from "../values/timers.js";
 import { COMPLETE, RELEASE, serialize } from "./actions.js";
 import { Delivery } from "./delivery.js";
@@ -60,7 +61,7 @@ export class Intake implements PullOwner {
     this.puller = new Puller(shared.connection, request, this, shared.log);
   }
 
-  get held(): ReadonlyMap<number, Delivery> {
+  get held(): Numbered<Delivery> {
     return this.#places.held;
   }
 
@@ -81,7 +82,7 @@ export class Intake implements PullOwner {
     const arrived: Delivery[] = [];
     for (const field = new Fields(response); field.seek(TASKS); ) {
       const delivery = new Delivery(this.#handler, this.#deliveries++, now, response, field);
-      this.#places.held.set(delivery.id, delivery);
+      this.#places.held.add(delivery);
       arrived.push(delivery);
     }
     if (!arrived.length) return;
@@ -202,7 +203,7 @@ export class Intake implements PullOwner {
     const error = `the handler timed out after ${this.#terms.timeout / 1000} s`;
     const task = delivery.decode();
     this.#shared.log("warn", `${nameOf(task)} failed on attempt ${task.attempt}: ${error}`);
-    delivery.overruled = { error, permanent: false };
+    delivery.overruled = { error, permanent: false, timedOut: true };
     const action = serialize({ case: "fail", value: { error, errorType: "TimeoutError" } });
     this.#shared.settler.add(delivery, action);
   }

@@ -3,10 +3,11 @@
 import { timestampMs } from "@bufbuild/protobuf/wkt";
 import { ShardqError } from "../errors.js";
 import { SettleOutcome } from "../gen/shardq/v1/task_pb.js";
+import { inBatches } from "../protocol/pacer.js";
 import { EXTEND, serialize } from "./actions.js";
 import type { Delivery } from "./delivery.js";
 import type { Interruption } from "./messages.js";
-import type { Settling } from "./settling.js";
+import { type Settling, sizeOf } from "./settling.js";
 
 // A broken stream cuts leases to 5 s, so they are extended this often however long they are.
 const LONGEST_PERIOD_MS = 1500;
@@ -79,7 +80,9 @@ export class LeaseKeeper {
       };
     });
     this.#rounds++;
-    const answers = await this.#settling.send(extensions);
+    // All at once, since each request may wait seconds for a shard that is down.
+    const sent = inBatches(extensions, sizeOf).map((batch) => this.#settling.send(batch));
+    const answers = (await Promise.all(sent)).flat();
     this.#rounds--;
     const cancelled: Delivery[] = [];
     const lost: Delivery[] = [];

@@ -37,6 +37,8 @@ export type ToConsumer =
   | { kind: "progress"; handler: number; id: number; data: Uint8Array }
   | { kind: "output"; handler: number; id: number; data: Uint8Array; wantsDrained: boolean }
   | { kind: "refusalHeard"; handler: number; id: number }
+  | { kind: "pause"; handler: number }
+  | { kind: "resume"; handler: number }
   | { kind: "stop"; abandon: boolean };
 
 export interface Settled {
@@ -45,7 +47,7 @@ export interface Settled {
   outcome: number;
   wasRepeated: boolean;
   /** Set if the consumer failed the attempt itself, in place of what the handler said. */
-  overruled: { error: string; permanent: boolean } | undefined;
+  overruled: { error: string; permanent: boolean; timedOut?: true } | undefined;
 }
 
 export type FromConsumer =

@@ -13,14 +13,13 @@ import { inBatches, Pacer } from "../protocol/pacer.js";
 import { Splitter } from "../protocol/splitter.js";
 import type { Transport } from "../protocol/transport.js";
 import type { Delivery } from "./delivery.js";
-import type { Post } from "./messages.js";
+import type { Log, Post } from "./messages.js";
 import { type Answer, attemptBounds, isRefusal } from "./settling.js";
 
 // An append is not split, so it stays well within a proxy's usual limit.
 const APPEND_BYTES = 256 << 10;
 // Counted for each value, so that a request that fits by bytes also fits by its number of values.
 const VALUE_BYTES = Math.ceil(BATCH_BYTES / MAX_BATCH);
-const REPEAT_MS = 200;
 
 /** The output of one delivery that the cluster does not have yet. It has one append in flight. */
 interface Backlog {
@@ -35,20 +34,32 @@ interface Append {
   size: number;
 }
 
+interface Unanswered {
+  backlog: Backlog;
+  cause: string;
+}
+
+type OnDelay = (deliveries: Delivery[]) => void;
+
 const sizeOf = ({ size }: Append) => size;
 
 export class OutputSender {
   readonly #transport: Transport;
   readonly #post: Post;
+  readonly #onDelay: OnDelay;
+  readonly #log: Log;
   readonly #backlogs = new Map<Delivery, Backlog>();
   readonly #splitter = new Splitter(sizeOf);
-  readonly #pacer = new Pacer<Backlog>(async (backlogs) => {
-    await Promise.all(inBatches(backlogs.map(nextAppend), sizeOf).map((it) => this.#send(it)));
-  });
+  readonly #pacer = new Pacer<Backlog>((backlogs) => this.#sendNext(backlogs, false));
+  #unanswered: Backlog[] = [];
+  #isRepeating = false;
 
-  constructor(transport: Transport, post: Post) {
+  /** `onDelay` hears, after each try, of the deliveries whose output must be sent again. */
+  constructor(transport: Transport, post: Post, onDelay: OnDelay, log: Log) {
     this.#transport = transport;
     this.#post = post;
+    this.#onDelay = onDelay;
+    this.#log = log;
   }
 
   add(delivery: Delivery, value: Uint8Array): void {
@@ -66,16 +77,37 @@ export class OutputSender {
     else next();
   }
 
-  async #send(batch: Append[]): Promise<void> {
+  /** Apart from the others and one round at a time, so a shard that is down delays only its own. */
+  async repeatUnanswered(): Promise<void> {
+    if (this.#isRepeating || !this.#unanswered.length) return;
+    this.#isRepeating = true;
+    await this.#sendNext(this.#unanswered.splice(0), true);
+    this.#isRepeating = false;
+  }
+
+  async #sendNext(backlogs: Backlog[], isRepeat: boolean): Promise<void> {
+    const batches = inBatches(backlogs.map(nextAppend), sizeOf);
+    const unanswered = (await Promise.all(batches.map((batch) => this.#send(batch)))).flat();
+    if (!unanswered[0]) return;
+    if (!isRepeat) this.#log("warn", `cannot store some output yet: ${unanswered[0].cause}`);
+    for (const { backlog } of unanswered) this.#unanswered.push(backlog);
+    this.#onDelay(unanswered.map(({ backlog }) => backlog.delivery));
+  }
+
+  async #send(batch: Append[]): Promise<Unanswered[]> {
+    const unanswered: Unanswered[] = [];
     for await (const [part, answer] of this.#splitter.inParts(batch, (it) => this.#call(it))) {
       if (isRefusal(answer) && part.length > 1) {
-        for (const append of part) await this.#send([append]);
+        for (const append of part) unanswered.push(...(await this.#send([append])));
         continue;
       }
       for (const [index, append] of part.entries()) {
-        this.#onAnswer(append, answer instanceof ShardqError ? answer : (answer[index] as Answer));
+        const own = answer instanceof ShardqError ? answer : (answer[index] as Answer);
+        if (isAway(own)) unanswered.push({ backlog: append.backlog, cause: errorIn(own) });
+        else this.#onAnswer(append, own);
       }
     }
+    return unanswered;
   }
 
   async #call(part: Append[]) {
@@ -90,22 +122,15 @@ export class OutputSender {
 
   #onAnswer({ backlog, values }: Append, answer: Answer): void {
     const { delivery } = backlog;
-    const isAway =
-      answer instanceof ShardqError ? !isRefusal(answer) : answer.reason === "UNAVAILABLE";
-    if (isAway) {
-      setTimeout(() => this.#pacer.add(backlog), REPEAT_MS);
-      return;
-    }
     if (!(answer instanceof ShardqError) && answer.outcome === SettleOutcome.APPLIED) {
       delivery.storedOutput += backlog.values.splice(0, values.length).length;
     } else {
       // Later values go too, so that what a reader gets has no gap.
       delivery.isOutputClosed = true;
-      const error = answer instanceof ShardqError ? answer.message : answer.error;
       if (answer instanceof ShardqError || answer.outcome === SettleOutcome.REJECTED) {
         const { handler, id } = delivery;
-        delivery.unheardRefusal = error;
-        this.#post({ kind: "outputRefused", handler, id, error, reason: answer.reason });
+        delivery.unheardRefusal = { error: errorIn(answer), reason: answer.reason };
+        this.#post({ kind: "outputRefused", handler, id, ...delivery.unheardRefusal });
       }
     }
     if (backlog.values.length && !delivery.isOutputClosed) {
@@ -115,6 +140,14 @@ export class OutputSender {
       for (const next of backlog.onDrained) next();
     }
   }
+}
+
+function isAway(answer: Answer): boolean {
+  return answer instanceof ShardqError ? !isRefusal(answer) : answer.reason === "UNAVAILABLE";
+}
+
+function errorIn(answer: Answer): string {
+  return answer instanceof ShardqError ? answer.message : answer.error;
 }
 
 function nextAppend(backlog: Backlog): Append {

@@ -1,18 +1,21 @@
 /** One handler's deliveries: how many more it has room for, and which may begin. No I/O. */
 
 import { MAX_BATCH } from "../limits.js";
+import { Numbered } from "../values/numbered.js";
 import type { Delivery } from "./delivery.js";
 import type { HandlerTerms } from "./messages.js";
 
 // Finished tasks that the cluster has not heard of. Each may be run again, so few may pile up.
 const MOST_UNREPORTED = 1000;
+const MOST_UNREPORTED_BYTES = 256 << 20;
 
 export class Places {
   /** Every delivery whose lease must be kept, by its number. */
-  readonly held = new Map<number, Delivery>();
+  readonly held = new Numbered<Delivery>();
   readonly #terms: HandlerTerms;
   #calls = 0;
   #unreported = 0;
+  #unreportedBytes = 0;
   // Those that wait for their batch to fill.
   #gathering: Delivery[] = [];
 
@@ -33,7 +36,9 @@ export class Places {
   }
 
   room(): number {
-    return this.#unreported >= MOST_UNREPORTED ? 0 : Math.min(this.startable(), MAX_BATCH);
+    const isFull =
+      this.#unreported >= MOST_UNREPORTED || this.#unreportedBytes >= MOST_UNREPORTED_BYTES;
+    return isFull ? 0 : Math.min(this.startable(), MAX_BATCH);
   }
 
   /** Returns those that begin now: whole batches, and a short one unless it may wait. */
@@ -64,11 +69,15 @@ export class Places {
     if (!delivery.call) return;
     if (--delivery.call.tasks === 0) this.#calls--;
     delivery.call = undefined;
-    delivery.isUnreported = this.held.has(delivery.id);
-    if (delivery.isUnreported) this.#unreported++;
+    if (!this.held.has(delivery.id)) return;
+    delivery.unreportedBytes = delivery.size + (delivery.action?.length ?? 0);
+    this.#unreported++;
+    this.#unreportedBytes += delivery.unreportedBytes;
   }
 
   forget(delivery: Delivery): void {
-    if (this.held.delete(delivery.id) && delivery.isUnreported) this.#unreported--;
+    if (!this.held.delete(delivery.id) || !delivery.unreportedBytes) return;
+    this.#unreported--;
+    this.#unreportedBytes -= delivery.unreportedBytes;
   }
 }

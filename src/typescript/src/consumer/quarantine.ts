@@ -1,6 +1,7 @@
 /** Runs a task that may be killing its workers by itself, so that no other loses an attempt. */
 
 import { nameOf } from "../model/task.js";
+import type { Numbered } from "../values/numbered.js";
 import { sleep } from "../values/timers.js";
 import type { Delivery } from "./delivery.js";
 import type { Log } from "./messages.js";
@@ -11,7 +12,7 @@ const POLL_MS = 5;
 
 /** What it needs of an intake. */
 interface Pausable {
-  readonly held: ReadonlyMap<number, Delivery>;
+  readonly held: Numbered<Delivery>;
   readonly puller: { readonly unanswered: number };
   pause(): void;
   resume(): void;

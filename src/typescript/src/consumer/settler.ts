@@ -4,7 +4,7 @@ import { ShardqError } from "../errors.js";
 import { SettleOutcome } from "../gen/shardq/v1/task_pb.js";
 import { nameOf } from "../model/task.js";
 import { Pacer } from "../protocol/pacer.js";
-import { RELEASE, serialize } from "./actions.js";
+import { isSuccess, serialize } from "./actions.js";
 import type { Delivery } from "./delivery.js";
 import type { Log } from "./messages.js";
 import type { OutputSender } from "./output.js";
@@ -38,9 +38,14 @@ export class Settler {
     // Output can be stored only under the lease, which the settlement ends.
     this.#output.whenDrained(delivery, () => {
       // A task that seemed to end well would hide that its output is cut short.
-      const refusal = action !== RELEASE && !delivery.overruled && delivery.unheardRefusal;
-      if (refusal) this.#giveUp(delivery as Decided, `its output was refused: ${refusal}`);
-      else this.#pacer.add(delivery as Decided);
+      const refusal = delivery.unheardRefusal;
+      if (refusal && isSuccess(action)) {
+        const error = `its output was refused: ${refusal.error}`;
+        const permanent = refusal.reason !== "UPGRADE_NEEDED";
+        this.#overrule(delivery as Decided, { error, permanent, uncaught: permanent });
+      } else {
+        this.#pacer.add(delivery as Decided);
+      }
     });
     return true;
   }
@@ -66,7 +71,9 @@ export class Settler {
         this.#unanswered.push(delivery);
         tried.push([delivery, undefined]);
       } else if (answer.outcome === SettleOutcome.REJECTED && !delivery.overruled) {
-        this.#giveUp(delivery, `the outcome was refused: ${answer.error}`);
+        // Another attempt would repeat the work, and end alike.
+        const error = `the outcome was refused: ${answer.error}`;
+        this.#overrule(delivery, { error, permanent: true });
       } else {
         if (answer.outcome === SettleOutcome.STALE) stale++;
         tried.push([delivery, answer.outcome]);
@@ -78,11 +85,11 @@ export class Settler {
     if (stale) this.#log("warn", `${stale} tasks lost their leases before they ended (STALE)`);
   }
 
-  /** Another attempt would repeat the work, and end alike. */
-  #giveUp(delivery: Decided, error: string): void {
-    this.#log("warn", `${nameOf(delivery.decode())} dies, as ${error}`);
-    delivery.overruled = { error, permanent: true };
-    delivery.action = serialize({ case: "fail", value: delivery.overruled });
+  #overrule(delivery: Decided, value: { error: string; permanent: boolean; uncaught?: boolean }) {
+    const fate = value.permanent ? "dies" : "fails";
+    this.#log("warn", `${nameOf(delivery.decode())} ${fate}, as ${value.error}`);
+    delivery.overruled = value;
+    delivery.action = serialize({ case: "fail", value });
     this.#pacer.add(delivery);
   }
 }

@@ -22,6 +22,9 @@ import { Splitter } from "../protocol/splitter.js";
 const ATTEMPT_MS = 15_000;
 // Near enough to cut batches by.
 const TOKEN_BYTES = 100;
+const SETTLEMENTS = SettleRequestSchema.field.settlements.number;
+const LEASE_TOKEN = SettlementSchema.field.leaseToken.number;
+const { LengthDelimited } = WireType;
 const REFUSALS = [InvalidArgument, PermissionDenied, FailedPrecondition];
 
 export interface Settlement {
@@ -37,7 +40,7 @@ export const attemptBounds = () => ({ deadline: performance.now() + ATTEMPT_MS }
 /** The same request would get the same answer. */
 export const isRefusal = (answer: unknown) => REFUSALS.some((Kind) => answer instanceof Kind);
 
-const sizeOf = ({ action }: Settlement) => TOKEN_BYTES + action.length;
+export const sizeOf = ({ action }: Settlement) => TOKEN_BYTES + action.length;
 
 export class Settling {
   readonly #connection: Connection;
@@ -73,8 +76,8 @@ export class Settling {
   async #call(part: Settlement[]): Promise<SettleResult[]> {
     const request = new BinaryWriter();
     for (const { token, action } of part) {
-      request.tag(SettleRequestSchema.field.settlements.number, WireType.LengthDelimited).fork();
-      request.tag(SettlementSchema.field.leaseToken.number, WireType.LengthDelimited).bytes(token);
+      request.tag(SETTLEMENTS, LengthDelimited).fork();
+      request.tag(LEASE_TOKEN, LengthDelimited).bytes(token);
       request.raw(action).join();
     }
     const { settle } = TaskService.method;

@@ -15,6 +15,7 @@ import {
   refuseUnknown,
 } from "../values/checks.js";
 import { type Duration, toProtoDuration } from "../values/durations.js";
+import { randomId } from "../values/ids.js";
 import { andThen, type Eventually, encode } from "../values/schemas.js";
 import { definitionOf, type Target, type TaskDefinition } from "./definition.js";
 
@@ -132,9 +133,10 @@ export function toWhen({ delay, dueTime }: When): NewTaskMessage["when"] {
 
 /** Done before the first try, so that every repeat names the same task and is known as a repeat. */
 export function identify(message: NewTaskMessage): NewTaskMessage {
-  message.key ||= crypto.randomUUID();
   // Each task has an id of its own, so that a batch can be split or merged between two tries.
-  message.requestId ||= crypto.randomUUID();
+  message.requestId ||= randomId();
+  // A task without a key had no id either, so this is random.
+  message.key ||= message.requestId;
   return message;
 }
 

@@ -7,6 +7,9 @@
 
 import { WireType } from "@bufbuild/protobuf/wire";
 
+// Each use of a name that a CommonJS module re-exports goes through a getter.
+const { Varint, Bit64, Bit32, LengthDelimited } = WireType;
+
 export class Fields {
   /** The present field's number, and where its value lies. */
   number = 0;
@@ -26,12 +29,12 @@ export class Fields {
     if (this.end >= this.#limit) return false;
     const tag = this.#varint();
     const wireType = tag & 7;
-    const length = wireType === WireType.LengthDelimited ? this.#varint() : 0;
+    const length = wireType === LengthDelimited ? this.#varint() : 0;
     this.number = tag >>> 3;
     this.start = this.end;
-    if (wireType === WireType.Varint) this.#varint();
-    else if (wireType === WireType.Bit64) this.end += 8;
-    else if (wireType === WireType.Bit32) this.end += 4;
+    if (wireType === Varint) this.#varint();
+    else if (wireType === Bit64) this.end += 8;
+    else if (wireType === Bit32) this.end += 4;
     else this.end += length;
     return true;
   }

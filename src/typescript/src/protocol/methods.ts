@@ -5,6 +5,7 @@ import { InvalidArgument } from "../errors.js";
 import { AdminService } from "../gen/shardq/v1/admin_service_pb.js";
 import { ChainService } from "../gen/shardq/v1/chain_service_pb.js";
 import { TaskService } from "../gen/shardq/v1/task_service_pb.js";
+import { randomId } from "../values/ids.js";
 
 type Methods = typeof TaskService.method & typeof AdminService.method & typeof ChainService.method;
 
@@ -53,7 +54,7 @@ function changesIn(request: Message): Change[] {
 
 /** Gives each change an id, so that the request can be sent again until it is answered. */
 export function stampRequestIds(request: Message): void {
-  for (const change of changesIn(request)) change.requestId ||= crypto.randomUUID();
+  for (const change of changesIn(request)) change.requestId ||= randomId();
 }
 
 /** For a request that has its ids. A router of the previous release goes by the names alone. */

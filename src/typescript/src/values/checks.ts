@@ -31,9 +31,15 @@ export function checkedTime(time: Date, name: string): Timestamp {
   throw new InvalidArgument(`${name} must be a valid Date in the years 1 to 9999`);
 }
 
+/** A bare delay or time has no properties, and would be taken for no options at all. */
+export function checkedOptions<Options>(options: Options): Options {
+  if (typeof options === "object" && options !== null && !("getTime" in options)) return options;
+  throw new InvalidArgument('options must be an object with their names, such as { delay: "1m" }');
+}
+
 /** A misspelt option would otherwise be ignored. */
 export function refuseUnknown(options: object, known: readonly string[]): void {
-  for (const name in options) {
+  for (const name in checkedOptions(options)) {
     if (!known.includes(name)) {
       throw new InvalidArgument(`there is no option ${name}; there are: ${known.join(", ")}`);
     }

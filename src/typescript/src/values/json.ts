@@ -95,7 +95,10 @@ function describe(value: unknown): string {
 function hasHugeNumber(value: unknown, depth: number): boolean {
   if (typeof value === "number") return Math.abs(value) > Number.MAX_SAFE_INTEGER;
   if (typeof value !== "object" || value === null) return false;
-  return depth > DEEPEST || Object.values(value).some((each) => hasHugeNumber(each, depth + 1));
+  if (depth > DEEPEST) return true;
+  if (Array.isArray(value)) return value.some((each) => hasHugeNumber(each, depth + 1));
+  for (const key in value) if (hasHugeNumber(value[key as keyof object], depth + 1)) return true;
+  return false;
 }
 
 /** Other languages have integers of 64 bits and more. */

@@ -3,7 +3,7 @@
 import type { Settled } from "../consumer/messages.js";
 import { messageOf } from "../errors.js";
 import { SettleOutcome } from "../gen/shardq/v1/task_pb.js";
-import { Fail } from "../model/outcomes.js";
+import { Fail, Retry } from "../model/outcomes.js";
 import { nameOf, type Word, wordOf } from "../model/task.js";
 import { Interrupted, type Job, type RunningTask } from "./running-task.js";
 
@@ -73,8 +73,9 @@ export class Listeners {
 
 function failureOf(job: Job, settled: Settled | undefined): Job["failure"] {
   if (!settled?.overruled) return job.failure;
-  const { error, permanent } = settled.overruled;
-  return { error: permanent ? new Fail(error) : new Interrupted("timed_out"), permanent };
+  const { error, permanent, timedOut } = settled.overruled;
+  if (timedOut) return { error: new Interrupted("timed_out"), permanent };
+  return { error: permanent ? new Fail(error) : new Retry(error), permanent };
 }
 
 /** A lease that had lapsed has cost its attempt too. A repeat is stale if the first try applied. */

@@ -1,9 +1,10 @@
 /** One run of a worker: the consumer's thread, and a runner for each handler. */
 
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { Worker as Thread } from "node:worker_threads";
 import type { FromConsumer, Setup, ToConsumer } from "../consumer/messages.js";
-import { messageOf, ShardqError } from "../errors.js";
+import { FailedPrecondition, messageOf, ShardqError } from "../errors.js";
 import { errorFrom, type Status } from "../protocol/statuses.js";
 import { settlesWithin, sleep } from "../values/timers.js";
 import type { Handler } from "./handler.js";
@@ -16,12 +17,14 @@ const HOOKS_MS = 5000;
 const POLL_MS = 5;
 
 export class Run {
-  /** Rejects if the cluster refuses the worker's set-up, or the consumer's thread fails. */
+  /** Rejects if the cluster refuses the worker's set-up, or the worker cannot go on. */
   readonly ended: Promise<void>;
   readonly #thread: Thread;
   readonly #runners: Runner[];
   readonly #listeners: Listeners;
   readonly #logger: Logger;
+  #isStopping = false;
+  #failure: Error | undefined;
 
   constructor(
     basics: Pick<Setup, "endpoint" | "name" | "grace">,
@@ -35,17 +38,20 @@ export class Run {
     const terms = handlers.map((handler) => handler.terms);
     const workerData: Setup = { ...basics, handlers: terms, reportsSettled: listeners.exist };
     // The application's loaders and flags are of no use there.
-    this.#thread = new Thread(join(__dirname, "../consumer/thread.js"), {
-      workerData,
-      execArgv: [],
-    });
+    this.#thread = new Thread(threadFile(), { workerData, execArgv: [] });
     const post = (message: ToConsumer) => this.#thread.postMessage(message);
-    const around = { middleware: hooks.middleware, listeners, logger, post };
+    const giveUp = (error: Error) => {
+      if (this.#isStopping) return;
+      this.#failure = error;
+      this.stop(false);
+    };
+    const around = { middleware: hooks.middleware, listeners, logger, post, giveUp };
     this.#runners = handlers.map((handler, index) => new Runner(index, handler, around));
     this.ended = this.#serve();
   }
 
   stop(abandon: boolean): void {
+    this.#isStopping = true;
     for (const runner of this.#runners) runner.stop();
     this.#thread.postMessage({ kind: "stop", abandon } satisfies ToConsumer);
   }
@@ -60,6 +66,7 @@ export class Run {
         this.#thread.on("error", (error) => reject(threadFailure(error)));
       });
       if (refusal) throw errorFrom(refusal);
+      if (this.#failure) throw this.#failure;
     } finally {
       await this.#close();
     }
@@ -86,8 +93,16 @@ export class Run {
   }
 }
 
-function threadFailure(cause: NodeJS.ErrnoException): ShardqError {
-  const advice =
-    cause.code === "MODULE_NOT_FOUND" ? "; keep the package shardq out of bundles" : "";
-  return new ShardqError(`the worker's thread failed: ${messageOf(cause)}${advice}`, { cause });
+function threadFile(): string {
+  // A bundle that is an ES module has no `__dirname`.
+  const file = typeof __dirname === "string" && join(__dirname, "../consumer/thread.js");
+  if (file && existsSync(file)) return file;
+  throw new FailedPrecondition(
+    "a worker loads a thread from the files of the package shardq, which a bundle lacks; " +
+      "mark shardq as external, as with esbuild's --external:shardq",
+  );
+}
+
+function threadFailure(cause: Error): ShardqError {
+  return new ShardqError(`the worker's thread failed: ${messageOf(cause)}`, { cause });
 }

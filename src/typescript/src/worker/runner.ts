@@ -8,9 +8,11 @@ import { MAX_PROGRESS_BYTES } from "../limits.js";
 import { Fail, Retry } from "../model/outcomes.js";
 import { nameOf } from "../model/task.js";
 import { encodeJson } from "../values/json.js";
+import { Numbered } from "../values/numbered.js";
 import { Emitter } from "./emitter.js";
 import { type Handler, perform } from "./handler.js";
 import type { Listeners, Logger, Middleware } from "./hooks.js";
+import { Overruns } from "./overruns.js";
 import { Job, type Reporter } from "./running-task.js";
 import { type Decision, describe } from "./settlements.js";
 
@@ -28,6 +30,8 @@ export interface Surroundings {
   listeners: Listeners;
   logger: Logger;
   post(message: ToConsumer): void;
+  /** Stops the worker, whose run then fails. */
+  giveUp(error: Error): void;
 }
 
 export class Runner implements Reporter {
@@ -35,8 +39,9 @@ export class Runner implements Reporter {
   readonly #handler: Handler;
   readonly #around: Surroundings;
   // Those whose end the consumer waits for; and those whose settlement the listeners wait for.
-  readonly #open = new Map<number, Job>();
-  readonly #unsettled = new Map<number, Job>();
+  readonly #open = new Numbered<Job>();
+  readonly #unsettled = new Numbered<Job>();
+  readonly #overruns: Overruns;
   #waiting: Job[][] = [];
   #ended: Extract<ToConsumer, { kind: "ended" }> | undefined;
   #isBeginning = false;
@@ -47,6 +52,14 @@ export class Runner implements Reporter {
     this.#index = index;
     this.#handler = handler;
     this.#around = around;
+    this.#overruns = new Overruns(handler.terms, {
+      pause(cause) {
+        around.post({ kind: "pause", handler: index });
+        around.logger.warn(`a handler takes no more tasks for now, as ${cause}`);
+      },
+      resume: () => around.post({ kind: "resume", handler: index }),
+      giveUp: around.giveUp,
+    });
   }
 
   /** Also the calls that were interrupted, and have not returned. */
@@ -59,7 +72,7 @@ export class Runner implements Reporter {
     const jobs = ids.map((id, at) => {
       return new Job(id, data, ends[at - 1] ?? 0, ends[at] ?? 0, definition, this);
     });
-    for (const job of jobs) this.#open.set(job.id, job);
+    for (const job of jobs) this.#open.add(job);
     for (let at = 0; at < jobs.length; at += terms.batchSize) {
       this.#waiting.push(jobs.slice(at, at + terms.batchSize));
     }
@@ -70,8 +83,10 @@ export class Runner implements Reporter {
     for (const id of ids) {
       const job = this.#open.get(id);
       job?.interrupt(why);
+      if (!job || why !== "timed_out") continue;
+      this.#overruns.onTimedOut(job);
       // The consumer has settled it, and waits to hear that the event loop is running.
-      if (job && why === "timed_out") this.#end(job, RELEASE);
+      this.#end(job, RELEASE);
     }
   }
 
@@ -162,9 +177,11 @@ export class Runner implements Reporter {
       if (!isWanted) this.#end(job, RELEASE);
       return isWanted;
     });
-    if (!jobs.length) return;
-    if (listeners.exist) for (const job of jobs) this.#unsettled.set(job.id, job);
+    const first = jobs[0];
+    if (!first) return;
+    if (listeners.exist) for (const job of jobs) this.#unsettled.add(job);
     if (this.#handler.terms.timeout) {
+      this.#overruns.onBegan(first);
       post({ kind: "began", handler: this.#index, ids: jobs.map(({ id }) => id) });
     }
     this.#calls++;
@@ -175,8 +192,10 @@ export class Runner implements Reporter {
       this.#end(job, action);
       if (failure && !job.interruption) this.#noteFailure(job, failure);
     });
+    if (!this.#handler.terms.timeout) return;
+    this.#overruns.onReturned(first);
     // The consumer's clock runs on, even if the event loop is blocked before its next turn.
-    if (this.#handler.terms.timeout) this.#report();
+    this.#report();
   }
 
   #noteFailure(job: Job, error: Error): void {

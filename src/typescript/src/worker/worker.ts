@@ -137,8 +137,9 @@ export class Worker {
    * Takes no more tasks, and returns at once. `run` resolves when the running ones have ended.
    * With `abandon`, or when the grace ends, they go back at no cost in attempts.
    */
-  stop({ abandon = false }: { abandon?: boolean } = {}): void {
-    this.#run?.stop(abandon);
+  stop(options: { abandon?: boolean } = {}): void {
+    refuseUnknown(options, ["abandon"]);
+    this.#run?.stop(options.abandon ?? false);
   }
 
   #add(handler: Handler): this {

@@ -1,10 +1,14 @@
 """Failover, repeats and levels, and workers that crash or are told twice to stop."""
 
 import signal
+from itertools import count, islice
 
 import pytest
 
-from shardq.v1.task_pb2 import TASK_STATE_DEAD, TASK_STATE_DONE, TASK_STATE_PENDING
+import shardq
+from shardq.v1.task_pb2 import TASK_STATE_DEAD, TASK_STATE_DONE, TASK_STATE_PENDING, NewTask
+from shardq_cluster.config.placement import wanted_owners
+from shardq_cluster.format.identity import slot_for
 from tests.scenarios.chaos import verdict
 from tests.scenarios.chaos.history import SECOND, History
 from tests.scenarios.chaos.run import run
@@ -132,6 +136,58 @@ def test_a_task_that_kills_its_workers_takes_no_neighbour_with_it(node, api, que
     node.start(program)
     states = [finished(api, queue, key).state for key in ("a", "poison", "z")]
     assert states == [TASK_STATE_DONE, TASK_STATE_DEAD, TASK_STATE_DONE]
+
+
+def keys_on(shard):
+    owners = wanted_owners({"a": 1, "b": 1})
+    return (key for number in count() if owners[slot_for(key := f"k{number}")] == shard)
+
+
+def test_output_for_a_shard_that_is_down_holds_up_no_other_task(node, make_cluster, queue):
+    own, stranded, healthy = make_cluster(), next(keys_on("a")), next(keys_on("b"))
+    own.api.enqueue(queue, stranded)
+    program = """
+        import { once } from "node:events";
+        const told = once(process, "SIGUSR2");
+        await new Worker(client).handle(queue, { lease: "5m" }, async (_, task) => {
+          say("began");
+          await told;
+          await task.emit(task.key);
+        }).run();"""
+    child = node.start(program, SHARDQ_TARGET=own.target)
+    logged(child, "began")
+    own.brokers["a"].kill()
+    child.process.send_signal(signal.SIGUSR2)
+    own.api.enqueue(queue, healthy)
+    assert finished(own.api, queue, healthy).state == TASK_STATE_DONE
+    logged(child, "cannot store some output yet")
+    own.brokers["a"].start()
+    with shardq.Client(own.target) as client:
+        assert client.wait(queue, stranded, timeout=60).attempt == 1
+        assert [item.value for item in client.stream_output(queue, stranded)] == [stranded]
+
+
+def test_a_shard_that_is_down_costs_no_lease_in_a_later_request(node, make_cluster, queue):
+    """A request has 2,000 extensions. The router keeps the first for longer than a lease."""
+    own, healthy = make_cluster(), [*islice(keys_on("b"), 2100)]
+    own.api.enqueue(queue, next(keys_on("a")))
+    program = """
+        await new Worker(client).handle(queue, { concurrency: 2101, lease: "4s" }, () => {
+          return new Promise(() => {});
+        }).run();"""
+    node.start(program, SHARDQ_TARGET=own.target)
+    eventually(lambda: own.api.stats(queue).leased)
+    own.api.enqueue_all([NewTask(queue=queue, key=key) for key in healthy])
+    eventually(lambda: own.api.stats(queue).leased == 2101)
+    own.brokers["a"].kill()
+    first = own.api.get(queue, healthy[-1]).lease_expire_time.seconds
+
+    def is_extended():
+        tasks = [own.api.get(queue, key) for key in healthy[::50]]
+        assert all(task.lease_expire_time.seconds > first + 3 for task in tasks)
+        return tasks
+
+    assert {task.attempt for task in eventually(is_extended)} == {1}
 
 
 @pytest.mark.timeout(900)

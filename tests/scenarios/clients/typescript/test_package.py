@@ -44,7 +44,8 @@ def application(tmp_path_factory):
     npm("pack", "--ignore-scripts", "--pack-destination", folder, cwd=built_package())
     (folder / "package.json").write_text('{"type": "module"}')
     [tarball] = folder.glob("shardq-*.tgz")
-    npm("install", "--prefer-offline", tarball, "zod@4", "@types/node@20", cwd=folder)
+    others = "zod@4", "@types/node@20", "esbuild@0"
+    npm("install", "--prefer-offline", tarball, *others, cwd=folder)
     return folder
 
 
@@ -86,6 +87,26 @@ def test_the_build_for_other_runtimes_needs_only_fetch(application, cluster, api
     assert api.get(queue, "k").payload == b'{"edge":true}'
     built = (application / "node_modules/shardq/dist/web").rglob("*.js")
     assert not [file for file in built if re.search(r'"node:|\brequire\(', file.read_text())]
+
+
+@pytest.mark.parametrize(("form", "bundle"), [("cjs", "bundle.cjs"), ("esm", "bundle.mjs")])
+def test_a_bundled_worker_says_what_it_needs(application, cluster, queue, form, bundle):
+    (application / "bundled.js").write_text("""
+        import { Client, Worker } from "shardq";
+        const [client, queue] = [new Client(), process.argv[2]];
+        const worker = new Worker(client).handle(queue, () => worker.stop());
+        client.enqueue(queue, 1).then(() => worker.run()).catch((it) => console.log(it.message));
+    """)
+    flags = ["--bundle", "--platform=node", f"--format={form}", f"--outfile={bundle}"]
+    if form == "esm":
+        flags += ['--banner:js=const require = (await import("module")).createRequire("/");']
+
+    def printed(*more):
+        run("node_modules/.bin/esbuild", "bundled.js", *flags, *more, cwd=application)
+        return run("node", bundle, queue, cwd=application, SHARDQ_TARGET=cluster.target)
+
+    assert "--external:shardq" in printed()
+    assert "external" not in printed("--external:shardq")
 
 
 def test_the_manuals_examples_compile_and_its_first_runs(application, cluster):

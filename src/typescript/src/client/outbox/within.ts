@@ -6,7 +6,8 @@ import { MAX_ERROR_BYTES } from "../../limits.js";
 import { definitionOf, type Target } from "../../model/definition.js";
 import { newTask, type TaskOptions, toMessage, type When } from "../../model/new-task.js";
 import { sending } from "../../model/tracing.js";
-import { refuseUnknown } from "../../values/checks.js";
+import { checkedOptions, refuseUnknown } from "../../values/checks.js";
+import { randomId } from "../../values/ids.js";
 import { type NewTasks, sendInBatches } from "../batches.js";
 import type { Caller } from "../caller.js";
 import {
@@ -39,7 +40,7 @@ export class Within {
   ): Promise<TaskHandle<Input, Returned, Result>> {
     const task = await toMessage(newTask(target, input, options));
     const mayChangeAnother = task.key && task.onConflict > OnConflict.KEEP;
-    if (mayChangeAnother) task.requestId ||= crypto.randomUUID();
+    if (mayChangeAnother) task.requestId ||= randomId();
     await sending("enqueue", [keyed(task)], () => this.#write([rowOfTask("enqueue", task)]));
     const awaitedId = mayChangeAnother ? task.requestId : "";
     return new OutboxHandle(this.#caller, definitionOf(target), task, awaitedId);
@@ -60,9 +61,10 @@ export class Within {
   async publish<Input>(
     topic: Target<Input, unknown, unknown>,
     input: NoInfer<Input>,
-    { allowUnrouted = false, ...options }: TaskOptions & { allowUnrouted?: boolean } = {},
+    options: TaskOptions & { allowUnrouted?: boolean } = {},
   ): Promise<string> {
-    const task = keyed(await toMessage(newTask(topic, input, options)));
+    const { allowUnrouted = false, ...rest } = checkedOptions(options);
+    const task = keyed(await toMessage(newTask(topic, input, rest)));
     await sending("publish", [task], () =>
       this.#write([rowOfTask("publish", task, allowUnrouted)]),
     );
@@ -103,7 +105,7 @@ export class Within {
 }
 
 function keyed(task: NewTask): NewTask {
-  task.key ||= crypto.randomUUID();
+  task.key ||= randomId();
   return task;
 }
 
