@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager, suppress
 import grpc
 import pytest
 
-from shardq.v1.task_service_pb2 import GetTaskRequest
+from shardq.v1.task_service_pb2 import EnqueueRequest
 from tests.scenarios.cluster.reloading import reloaded_with, replica_down
 from tests.scenarios.cluster.shards import held_up
 from tests.scenarios.telemetry.scraping import Page, get, give_http
@@ -110,7 +110,7 @@ def test_a_commit_that_waits_for_a_replica_is_named(plain, reloadable):
 def test_a_lock_on_the_tasks_is_named(plain, queue):
     with held_up(plain, "a"):
         with suppress(grpc.RpcError):
-            plain.api.tasks.GetTask(GetTaskRequest(queue=queue, key="k"), timeout=1)
+            plain.api.tasks.Enqueue(EnqueueRequest(tasks=[{"queue": queue}]), timeout=1)
         is_named(plain, "stall", "waits for a lock")
 
 

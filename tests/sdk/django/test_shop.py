@@ -84,7 +84,7 @@ def test_the_backend_and_the_kit_beside_pytest_django(make_project, on_postgres)
     printed = shop.run(
         "-m", "pytest", "-q", "--tb=short", "--basetemp=tmp", *files, **CASES, LEDGER="1"
     )
-    assert "22 passed" in printed
+    assert "23 passed" in printed
     assert "No changes" in shop.manage("makemigrations", "--check", "--dry-run")
 
 
