@@ -1,5 +1,5 @@
 # One image for `shardq serve`, routers, brokers and the CLI. From the repository's root:
-#   docker build -f deploy/Dockerfile -t shardq:0.2.0 .
+#   docker build -f deploy/Dockerfile -t shardq:0.3.0 .
 FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./

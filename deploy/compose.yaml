@@ -17,7 +17,7 @@ services:
       start_period: 60s
 
   shardq:
-    image: shardq:0.2.0
+    image: shardq:0.3.0
     build: {context: .., dockerfile: deploy/Dockerfile}
     pull_policy: never
     restart: unless-stopped

@@ -9,4 +9,4 @@ resources:
   # Without this one, KEDA is not needed.
   - workers.yaml
 images:
-  - {name: shardq, newName: shardq, newTag: 0.2.0}
+  - {name: shardq, newName: shardq, newTag: 0.3.0}

@@ -14,7 +14,7 @@ services:
     volumes: ["../../examples/push:/app:ro"]
 
   pusher:
-    image: shardq:0.2.0
+    image: shardq:0.3.0
     pull_policy: never
     restart: unless-stopped
     read_only: true

@@ -2,7 +2,7 @@
 name: shardq
 
 x-node: &node
-  image: shardq:0.2.0
+  image: shardq:0.3.0
   pull_policy: never
   restart: unless-stopped
   read_only: true

@@ -13,8 +13,8 @@ resources:
   - shards/c
 # One image, named twice so that routers can be upgraded after brokers: see docs/deployment.md.
 images:
-  - {name: shardq, newName: shardq, newTag: 0.2.0}
-  - {name: shardq-router, newName: shardq, newTag: 0.2.0}
+  - {name: shardq, newName: shardq, newTag: 0.3.0}
+  - {name: shardq-router, newName: shardq, newTag: 0.3.0}
 configMapGenerator:
   - name: shardq
     files: [cluster.toml]
