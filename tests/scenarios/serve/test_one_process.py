@@ -2,6 +2,7 @@
 
 import re
 import socket
+import tomllib
 
 import psycopg
 import pytest
@@ -109,6 +110,18 @@ def test_a_role_that_lacks_rights(deployment, postgres):
     assert f"may not use the schema {schema}" in complaint_of(deployment.run(DATABASE_URL=dsn))
     query(postgres, f"DROP SCHEMA {schema}; {remedy}")
     deployment.start(DATABASE_URL=dsn)
+
+
+@pytest.mark.slow
+def test_the_printed_file_has_no_password_of_postgres(deployment, postgres):
+    def printed(dsn):
+        text = deployment.run("--print-config", "--postgres", dsn).stdout
+        assert "hunter2" not in text
+        return tomllib.loads(text)["shards"][0]["postgres"]
+
+    assert printed(postgres.socket_dsn) == postgres.socket_dsn
+    for name in "password", "sslpassword":
+        assert printed(f"{postgres.socket_dsn} {name}=hunter2") == "${SHARDQ_POSTGRES}"
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from shardq_broker.process.node import Node
 from shardq_broker.process.roster import Roster
 from shardq_cli.replica.cluster_file import SHARD, ClusterFile
 from shardq_cli.replica.joining import join
-from shardq_cli.replica.settings import Settings, check_exposure, read_settings
+from shardq_cli.replica.settings import Settings, check_exposure, read_settings, without_password
 from shardq_cluster.config.watcher import ConfigWatcher
 from shardq_cluster.link.frames import accept
 from shardq_cluster.link.memory import Shortcut
@@ -35,7 +35,8 @@ async def printed_config(options: dict[str, str | None]) -> str:
     secret, roster = await join(settings)
     replicas = [each.address for each in roster.others if each.is_present]
     nodes = list(dict.fromkeys(replicas)) or [roster.address]
-    return _PRINTED_HEADING + ClusterFile(settings, secret, lambda: nodes, "").read_bytes().decode()
+    file = ClusterFile(without_password(settings), secret, lambda: nodes, "")
+    return _PRINTED_HEADING + file.read_bytes().decode()
 
 
 async def serve(options: dict[str, str | None], stop: asyncio.Event) -> None:

@@ -6,7 +6,7 @@ import re
 import socket
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from psycopg import ProgrammingError
@@ -29,6 +29,7 @@ _TLS_VARIABLES = {
 }
 _SWITCH = {"1": True, "true": True, "0": False, "false": False, "": False}
 _GUESSABLE_LENGTH = 16
+_REFERENCE = re.compile(r"\$\{\w+\}")
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,14 @@ def check_exposure(settings: Settings) -> None:
         raise Refused(
             f"Refusing to listen on {exposed[0]} without {', and without '.join(lacking)}."
         )
+
+
+def without_password(settings: Settings) -> Settings:
+    """For a file that others read: a DSN that has a password is left to a variable."""
+    dsn = settings.postgres
+    if not _REFERENCE.fullmatch(dsn) and conninfo_to_dict(dsn).keys() & {"password", "sslpassword"}:
+        return replace(settings, postgres="${SHARDQ_POSTGRES}")
+    return settings
 
 
 def _variable(name: str) -> str:
