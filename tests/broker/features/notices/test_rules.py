@@ -83,6 +83,18 @@ def test_an_expiry_waits_for_the_settings_that_a_returning_shard_has_missed(shar
     assert [each["queue"] for each in notices(shard)] == ["other"]
 
 
+def test_so_does_a_failure_and_no_completion(shard):
+    failing, fine = (shard.start(key, queue="other") for key in ("failing", "fine"))
+    shard.memory.settings_unverified_until = shard.now + SECOND
+    assert shard.settle(fine, "extend") == shard.settle(fine, result=b"1") == "APPLIED"
+    failure = settlement(failing, "fail", permanent=True)
+    assert shard.ask(requests.settle(failure)).again
+    shard.configure("other", on_dead=ALERTS)
+    shard.advance(1)
+    assert shard.settle_all([failure]) == ["APPLIED"]
+    assert [each["key"] for each in notices(shard)] == ["failing"]
+
+
 def test_damage_makes_one_unless_the_task_was_dead_already(shard):
     kill(shard, "dead")
     shard.enqueue("live")

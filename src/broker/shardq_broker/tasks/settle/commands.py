@@ -25,7 +25,16 @@ _BARE_COMPLETE = Settlement(complete=Complete())
 
 
 async def settle_batch(turn: Turn, call: LinkCall) -> Reply:
-    return Reply(outcomes=await _settle_all(turn, call.subjects, call.request.settle.settlements))
+    shard, settlements = turn.shard, call.request.settle.settlements
+    if shard.now < shard.settings_unverified_until and any(map(_may_kill, settlements)):
+        # What a death sets off depends on settings, which may have changed during an outage.
+        return Reply(again=True)
+    return Reply(outcomes=await _settle_all(turn, call.subjects, settlements))
+
+
+def _may_kill(settlement: Settlement) -> bool:
+    """A task that is handed back dies if it has expired."""
+    return settlement.WhichOneof("action") in ("fail", "release")
 
 
 async def _settle_all(turn: Turn, tokens: list[bytes], settlements: Sequence[Settlement]) -> bytes:
