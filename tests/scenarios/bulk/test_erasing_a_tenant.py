@@ -81,7 +81,7 @@ def test_nothing_of_a_tenant_is_left(cluster, client, queue, worker, start):
         client.start_chain([echoed, shardq.Step(idle, marker)], resource=marker, **ours)
     client.enqueue(idle, kept, tenant="another")
     client.start_chain([shardq.Step(idle, kept)], tenant="another")
-    client.put_schedule(queue, shardq.NewTask(idle, **ours), cron="0 0 1 1 *")
+    client.put_schedule(queue, shardq.NewTask(idle, marker, **ours), cron="0 0 1 1 *")
     client.wait_chain(finished.id, timeout=60)
     client.wait(dead.queue, dead.key, timeout=60)
     eventually(lambda: len(list(client.list_chains(tenant=tenant))) == 4)
@@ -92,6 +92,34 @@ def test_nothing_of_a_tenant_is_left(cluster, client, queue, worker, start):
     eventually(lambda: len(links) > counted_links + 3)
     done = confirmed(client, count)
     assert places_of(cluster, marker) == set()
-    assert done.left == {"schedule": 1}
+    assert done.left == {}
     assert places_of(cluster, kept) == {idle, "@chain"}
-    client.delete_schedule(queue)
+
+
+def test_its_schedules_go_with_it_and_no_others(client, queue):
+    def put(name, tenant, every=3600):
+        task = shardq.NewTask(queue, tenant=tenant)
+        client.put_schedule(f"{queue}.{name}", task, every=every, overlap="allow")
+
+    def names():
+        found = (each.name.rpartition(".") for each in client.list_schedules())
+        return {name for prefix, _, name in found if prefix == queue}
+
+    put("busy", queue, every=0.1)
+    put("paused", queue)
+    client.pause_schedule(f"{queue}.paused")
+    put("theirs", "another")
+    put("nobodys", None)
+    eventually(lambda: list(client.list_tasks(queue)))
+    ended(client, client.cancel_tasks(tenant=queue))
+    ended(client, client.delete_tasks(queue, tenant=queue))
+    count = ended(client, client.delete_tasks(tenant=queue, dry_run=True))
+    put("newer", queue)
+    assert names() == {"busy", "paused", "theirs", "nobodys", "newer"}
+
+    assert confirmed(client, count).left["schedule"] == 1
+    assert names() == {"theirs", "nobodys", "newer"}
+    assert ended(client, client.delete_tasks(tenant=queue)).left == {}
+    assert names() == {"theirs", "nobodys"} and not list(client.list_tasks(queue))
+    for name in names():
+        client.delete_schedule(f"{queue}.{name}")

@@ -8,7 +8,7 @@ _CAUSES = {
     "finished": ("task", "that finished before it could be cancelled"),
     "started": ("task", "that a worker had taken meanwhile"),
     "step": ("step", "whose workflow has moved on or ended"),
-    "schedule": ("schedule", "of this tenant, which will make more tasks until deleted"),
+    "schedule": ("schedule", "of this tenant, changed after it or its count began"),
 }
 
 

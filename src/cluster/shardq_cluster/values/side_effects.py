@@ -22,8 +22,8 @@ def side_effects(count: api.Operation, retention: timedelta | None) -> list[str]
         return _of_retry(count.filter)
     sentences = [_revival_span(retention)] if count.kind == api.OPERATION_KIND_CANCEL else []
     if erases_chains(count):
-        whose = "the tenant's" if count.filter.tenant else "all"
-        sentences.append(f"It also erases {whose} chains, and what the tasks set off meanwhile.")
+        what = "the tenant's chains and schedules" if count.filter.tenant else "all chains"
+        sentences.append(f"It also erases {what}, and what the tasks set off meanwhile.")
     elif _is_wholesale(count.filter):
         sentences.append("It also cancels what they set off meanwhile.")
     elif count.filter.state not in (tasks.TASK_STATE_DONE, tasks.TASK_STATE_CANCELLED):

@@ -8,7 +8,7 @@ from shardq.v1.admin_service_pb2 import Operation, TaskFilter
 from shardq.v1.chain_service_pb2 import Chain, ChainFilter
 from shardq_broker.core.rows import ID_BYTES
 from shardq_cluster.errors import Unreachable
-from shardq_cluster.format.records import CHAINS, SCHEDULES, chain_identity
+from shardq_cluster.format.records import CHAINS, SCHEDULES, chain_identity, schedule_identity
 from shardq_cluster.link.pages import ask_every_shard, in_order, read_every_slot
 from shardq_cluster.link.shard_client import ShardClient
 from shardq_cluster.v1.link_pb2 import ListRecords, PurgeOutput, Request
@@ -32,15 +32,15 @@ async def find_chains(
     return [chain_identity(each.resource, each.id) + bytes(ID_BYTES) for each in chains], reached
 
 
-async def count_schedules(peers: ShardClient, tenant: str) -> int:
-    asked, count = ListRecords(queue=SCHEDULES), 0
+async def find_schedules(peers: ShardClient, tenant: str) -> list[bytes]:
+    """As subjects."""
+    asked, names = ListRecords(queue=SCHEDULES), []
     while True:
         found, asked.after = await _records(peers, asked)
-        count += sum(
-            ScheduleRecord.FromString(each).schedule.task.tenant == tenant for each in found
-        )
+        schedules = (ScheduleRecord.FromString(each).schedule for each in found)
+        names += [each.name for each in schedules if each.task.tenant == tenant]
         if not asked.after:
-            return count
+            return [schedule_identity(name) + bytes(ID_BYTES) for name in names]
 
 
 async def compact_journals(peers: ShardClient) -> None:

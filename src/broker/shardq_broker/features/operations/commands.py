@@ -4,7 +4,7 @@ from shardq.v1 import admin_service_pb2 as api
 from shardq.v1.chain_service_pb2 import Chain
 from shardq_broker.core.deleting import count_deletable
 from shardq_broker.core.reach import Followed, is_old_enough, total_of
-from shardq_broker.core.records import content_of
+from shardq_broker.core.records import content_of, revoke_lease
 from shardq_broker.core.rows import DONE, ID_BYTES, Row
 from shardq_broker.features.chains import rules as chains
 from shardq_broker.features.operations import rules
@@ -14,10 +14,10 @@ from shardq_broker.tasks.damage.commands import is_being_traced
 from shardq_broker.tasks.edit.commands import load_revival, load_task
 from shardq_broker.tasks.edit.operation import act, act_if_matching, with_cause
 from shardq_broker.turn.turn import LinkCall, Turn
-from shardq_cluster.format.records import CHAINS, home_of, operation_identity
+from shardq_cluster.format.records import CHAINS, SCHEDULES, home_of, operation_identity
 from shardq_cluster.link.outcomes import AGAIN, APPLIED, ASK_PARENT, PARENT_ENDED, UNCHANGED
 from shardq_cluster.v1.link_pb2 import Reply
-from shardq_cluster.v1.records_pb2 import QueueSettings
+from shardq_cluster.v1.records_pb2 import QueueSettings, ScheduleRecord
 
 
 async def start(turn: Turn, call: LinkCall) -> Reply:
@@ -73,8 +73,10 @@ async def _apply_to(turn: Turn, subject: bytes, operation: api.Operation, reply:
     shard = turn.shard
     if not shard.slots.serves(subject):
         return AGAIN
-    if (chain := shard.work.rows[subject[:-ID_BYTES]]) and chain.queue == CHAINS:
-        return await _erase_chain(turn, chain, operation)
+    if (record := shard.work.rows[subject[:-ID_BYTES]]) and record.queue == CHAINS:
+        return await _erase_chain(turn, record, operation)
+    if record and record.queue == SCHEDULES:
+        return await _erase_schedule(turn, record, operation)
     if not (row := rules.found_again(shard, subject, operation)):
         return UNCHANGED
     if await is_being_traced(turn, row):
@@ -106,6 +108,16 @@ async def _erase_chain(turn: Turn, row: Row, operation: api.Operation) -> int:
         # A step that is a workflow passes the operation on to its own steps.
         act_if_matching(shard, task, operation)
     chains.erase(shard, with_cause(shard, row, operation), [])
+    return APPLIED
+
+
+async def _erase_schedule(turn: Turn, row: Row, operation: api.Operation) -> int:
+    await turn.load_bodies_regardless([row], payloads=True)
+    tenant = content_of(row, ScheduleRecord).schedule.task.tenant
+    if tenant != operation.filter.tenant or not is_old_enough(row, operation):
+        return UNCHANGED
+    revoke_lease(turn.shard, row.identity)
+    turn.shard.transition(row, None)
     return APPLIED
 
 

@@ -68,6 +68,8 @@ class BulkRunner:
             return len(subjects)
         if not record.after:
             rules.begin_pass(record, is_upgraded=self._peers.topology.level >= 3)
+        if rules.erases_tenant(operation) and not record.after:
+            await self._erase_schedules(record)
         if operation.kind == api.OPERATION_KIND_DELETE_QUEUE and not record.after:
             await self._announce_deletion(operation.filter.queue)
         subjects, standings, reached = await self._find(record)
@@ -88,13 +90,17 @@ class BulkRunner:
         if operation.kind >= api.OPERATION_KIND_DELETE and not operation.dry_run:
             await erasure.purge_output(self._peers, operation.filter, record.pass_began_at)
             await erasure.compact_journals(self._peers)
-        if (
-            rules.erases_chains(operation)
-            and operation.filter.tenant
-            and (count := await erasure.count_schedules(self._peers, operation.filter.tenant))
+        if rules.erases_tenant(operation) and (
+            newer := await erasure.find_schedules(self._peers, operation.filter.tenant)
         ):
-            operation.left["schedule"] = count
+            operation.left["schedule"] = len(newer)
         return True
+
+    async def _erase_schedules(self, record: OperationRecord) -> None:
+        """Before each pass. The second begins only once every broker is upgraded."""
+        if self._peers.topology.level >= 3:
+            subjects = await erasure.find_schedules(self._peers, record.operation.filter.tenant)
+            self._require_all(subjects, await self._apply(record, subjects))
 
     def _require_all(self, subjects: list[bytes], outcomes: bytes | bytearray) -> None:
         if UNREACHABLE in outcomes:

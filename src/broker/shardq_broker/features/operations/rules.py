@@ -182,6 +182,10 @@ def erases_chains(operation: api.Operation) -> bool:
     return operation.kind == api.OPERATION_KIND_DELETE and is_wholesale(operation)
 
 
+def erases_tenant(operation: api.Operation) -> bool:
+    return erases_chains(operation) and bool(operation.filter.tenant)
+
+
 def _goes_round(operation: api.Operation) -> bool:
     return not (operation.dry_run or operation.kind == api.OPERATION_KIND_RETRY)
 
