@@ -51,7 +51,7 @@ def test_what_finds_no_task_is_counted_and_what_is_refused_is_kept(
     within = client.within(connection)
     within.cancel(queue, "absent")
     within.reschedule(queue, "absent")
-    within.signal(queue, "absent")
+    within.cancel(queue, "absent", group="g")
     within.publish(queue, key="k")
     within.enqueue(queue, key="damaged")
     connection.execute("""UPDATE shardq.outbox SET options = '{"priority": "x"}' WHERE id = 5""")
@@ -62,6 +62,19 @@ def test_what_finds_no_task_is_counted_and_what_is_refused_is_kept(
     damaged, unrouted = store.latest_refused()
     assert "priority" in damaged["reason"] and "no queue has a pattern" in unrouted["reason"]
     assert keys_in(client, queue) == {"k"}
+
+
+def test_a_signal_that_finds_no_task_is_kept_and_can_be_sent_again(
+    start_relay, client, connection, store, queue
+):
+    client.within(connection).signal(queue, "late", {"amount": 5}, name="paid")
+    start_relay(client)
+    counts = drained(store)
+    assert (counts.dropped, counts.refused) == (0, 1)
+    client.enqueue(queue, key="late")
+    assert store.retry_refused([], every=True) == 1
+    assert drained(store).refused == 0
+    assert [step.result for step in client.list_steps(queue, "late")] == [{"amount": 5}]
 
 
 def test_a_handle_waits_for_the_relay(start_relay, client, connection, queue):

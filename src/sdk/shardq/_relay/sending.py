@@ -17,7 +17,7 @@ _PROBE_SECONDS = 2
 
 class Fate(enum.Enum):
     FORWARDED = enum.auto()
-    # There is no such task.
+    # There is no such task to cancel or reschedule.
     DROPPED = enum.auto()
     REFUSED = enum.auto()
     # The rest are sent again later.
@@ -125,7 +125,12 @@ async def _try(
         # Only a result can say that there is no such task. A proxy's NOT_FOUND is about the path.
         reason = "" if isinstance(error, errors.NotFound) else error.reason
         return dict.fromkeys(rows, _answer_of_refusal(reason, str(error) or type(error).__name__))
-    return dict(zip(rows, _answers_in(response), strict=True))
+    answers = dict(zip(rows, _answers_in(response), strict=True))
+    for row, answer in answers.items():
+        if answer.fate is Fate.DROPPED and row.action == "signal":
+            # The row is the only copy of its data.
+            answers[row] = Answer(Fate.REFUSED, answer.message)
+    return answers
 
 
 def _halves(rows: list[Row]) -> list[list[Row]]:
