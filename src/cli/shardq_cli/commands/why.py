@@ -1,9 +1,12 @@
 """`shardq why`: what keeps a task, or a queue's tasks, from running."""
 
+from contextlib import suppress
+
 import click
 
+from shardq._cli.exits import Failure
 from shardq.v1 import task_pb2 as api
-from shardq.v1.admin_service_pb2 import ExplainQueueRequest
+from shardq.v1.admin_service_pb2 import ExplainQueueRequest, GetQueueRequest
 from shardq.v1.task_service_pb2 import ExplainTaskRequest
 from shardq_cli import options
 from shardq_cli.cli import Cli, client_command
@@ -33,7 +36,10 @@ def why(cli: Cli, queue: str, key: str | None, group: str | None) -> None:
     if key:
         with hinting_at_groups(cli, {"queue": queue, "key": key}):
             answer = cli.ask(ExplainTaskRequest(queue=queue, key=key, group=group or ""))
-        (print_json if cli.json else _print)(answer.explanation)
+        if cli.json:
+            print_json(answer.explanation)
+        else:
+            _print(cli, answer.explanation)
     elif group:
         raise click.UsageError("--group goes with a key.")
     else:
@@ -45,23 +51,32 @@ def why(cli: Cli, queue: str, key: str | None, group: str | None) -> None:
         for index, explanation in enumerate([] if cli.json else answer.explanations):
             if index:
                 say()
-            _print(explanation)
+            _print(cli, explanation)
     cli.unreachable_shards.update(answer.unreachable_shards)
 
 
-def _print(explanation: api.Explanation) -> None:
+def _print(cli: Cli, explanation: api.Explanation) -> None:
     lines = [(word(cause, "reason") or "unknown", cause.message) for cause in explanation.causes]
-    if command := _way_out(explanation.causes[-1]):
+    if command := _way_out(cli, explanation.causes[-1]):
         lines.append(("try", command))
     print_fields(lines)
 
 
-def _way_out(cause: api.WaitCause) -> str:
+def _is_paused(cli: Cli, queue: str) -> bool:
+    """A queue that is being deleted has the same reason, and no way out."""
+    with suppress(Failure):
+        return bool(cli.ask(GetQueueRequest(name=queue)).queue.paused)
+    return False
+
+
+def _way_out(cli: Cli, cause: api.WaitCause) -> str:
     if cause.queue == CHAINS:
         return command_line("chain show", [cause.key], resource=cause.group) if cause.key else ""
     kind, owner = ("tenant", [cause.tenant]) if cause.of_tenant else ("queue", [])
     reschedule = command_line("reschedule", [cause.queue, cause.key], group=cause.group)
     match cause.reason:
+        case api.WAIT_REASON_QUEUE_PAUSED if not _is_paused(cli, cause.queue):
+            return ""
         case api.WAIT_REASON_QUEUE_PAUSED | api.WAIT_REASON_TENANT_PAUSED:
             return command_line(f"{kind} resume", [cause.queue, *owner])
         case api.WAIT_REASON_RATE_LIMIT | api.WAIT_REASON_MAX_LEASED:
