@@ -10,6 +10,7 @@ from shardq._cli import consent
 from shardq.v1.admin_service_pb2 import OPERATION_STATE_STOPPED
 from tests.cli.test_bulk import kill_all
 from tests.support.cluster import shardq
+from tests.support.stubs import fails_with
 from tests.support.waiting import eventually
 
 
@@ -130,6 +131,8 @@ def test_a_count_that_was_stopped_is_neither_offered_nor_confirmed(cli, api, que
     count = eventually(stopped_in_time)
     assert "operation confirm" not in cli("operation", "await", count.id, status=1).output
     assert "Count again" in cli("operation", "confirm", count.id, status=1).stderr
+    with fails_with("FAILED_PRECONDITION", "count again"):
+        api.call("ConfirmOperation", id=count.id)
     assert api.stats(queue).pending == 10_000
 
 

@@ -88,6 +88,12 @@ class OperationCalls:
         count = await self._call(Request(subjects=_subjects(request.id), get=Empty()))
         if not count.dry_run:
             raise WrongState("only a dry run can be confirmed")
+        if count.state == api.OPERATION_STATE_STOPPED:
+            # It may have been confirmed before it was stopped, and then this is a repeat.
+            with suppress(NotFound):
+                asked = Request(subjects=_subjects(count.confirmation_id), get=Empty())
+                return api.ConfirmOperationResponse(operation=await self._call(asked))
+            raise WrongState("the count was stopped before its end; count again")
         operation = api.Operation(
             id=count.confirmation_id,
             kind=count.kind,
