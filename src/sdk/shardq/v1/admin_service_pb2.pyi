@@ -1509,7 +1509,8 @@ class Operation(_message.Message):
         """Once it is done: how many it has left as they were, by cause. "newer": created, or finished,
         after it or its count began. "finished": done before the cancel reached them. "started": leased
         before it reached them, with a filter on pending tasks. "step": their workflows have moved on
-        or ended. "schedule": an erased tenant's schedules.
+        or ended. "schedule": an erased tenant's schedules that were changed after it or its
+        count began.
         """
 
     def __init__(

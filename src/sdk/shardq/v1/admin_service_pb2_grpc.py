@@ -252,6 +252,7 @@ class AdminServiceServicer(object):
         """Starts an operation that erases matching tasks in any state. Their leases become STALE and
         their keys are free again. Without a queue it spans all queues. With only a tenant, or with
         `all`, it erases chains too; and all that a tenant's tasks set off before they are reached.
+        With only a tenant, it also deletes that tenant's schedules.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -285,7 +286,7 @@ class AdminServiceServicer(object):
         """Does for real what a dry run has counted. Tasks that were created after the count began are left
         alone, and so are, for a filter on a finished state, those that finished after it. A dry run
         starts one operation: a repeat returns it, whatever its rate and even if it was stopped.
-        FAILED_PRECONDITION if the operation is no dry run.
+        FAILED_PRECONDITION if the operation is no dry run, or was stopped before it had counted all.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

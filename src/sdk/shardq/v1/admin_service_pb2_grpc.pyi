@@ -72,6 +72,7 @@ class AdminServiceStub:
     """Starts an operation that erases matching tasks in any state. Their leases become STALE and
     their keys are free again. Without a queue it spans all queues. With only a tenant, or with
     `all`, it erases chains too; and all that a tenant's tasks set off before they are reached.
+    With only a tenant, it also deletes that tenant's schedules.
     """
     DeleteQueue: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.DeleteQueueRequest, _admin_service_pb2.DeleteQueueResponse]
     """Resets a queue's settings, stops its deliveries and starts an operation that erases its
@@ -88,7 +89,7 @@ class AdminServiceStub:
     """Does for real what a dry run has counted. Tasks that were created after the count began are left
     alone, and so are, for a filter on a finished state, those that finished after it. A dry run
     starts one operation: a repeat returns it, whatever its rate and even if it was stopped.
-    FAILED_PRECONDITION if the operation is no dry run.
+    FAILED_PRECONDITION if the operation is no dry run, or was stopped before it had counted all.
     """
     ListOperations: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListOperationsRequest, _admin_service_pb2.ListOperationsResponse]
     """Lists operations, newest first."""
@@ -173,6 +174,7 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Starts an operation that erases matching tasks in any state. Their leases become STALE and
     their keys are free again. Without a queue it spans all queues. With only a tenant, or with
     `all`, it erases chains too; and all that a tenant's tasks set off before they are reached.
+    With only a tenant, it also deletes that tenant's schedules.
     """
     DeleteQueue: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.DeleteQueueRequest, _admin_service_pb2.DeleteQueueResponse]  # type: ignore[assignment]
     """Resets a queue's settings, stops its deliveries and starts an operation that erases its
@@ -189,7 +191,7 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Does for real what a dry run has counted. Tasks that were created after the count began are left
     alone, and so are, for a filter on a finished state, those that finished after it. A dry run
     starts one operation: a repeat returns it, whatever its rate and even if it was stopped.
-    FAILED_PRECONDITION if the operation is no dry run.
+    FAILED_PRECONDITION if the operation is no dry run, or was stopped before it had counted all.
     """
     ListOperations: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListOperationsRequest, _admin_service_pb2.ListOperationsResponse]  # type: ignore[assignment]
     """Lists operations, newest first."""
@@ -343,6 +345,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         """Starts an operation that erases matching tasks in any state. Their leases become STALE and
         their keys are free again. Without a queue it spans all queues. With only a tenant, or with
         `all`, it erases chains too; and all that a tenant's tasks set off before they are reached.
+        With only a tenant, it also deletes that tenant's schedules.
         """
 
     @_abc_1.abstractmethod
@@ -383,7 +386,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         """Does for real what a dry run has counted. Tasks that were created after the count began are left
         alone, and so are, for a filter on a finished state, those that finished after it. A dry run
         starts one operation: a repeat returns it, whatever its rate and even if it was stopped.
-        FAILED_PRECONDITION if the operation is no dry run.
+        FAILED_PRECONDITION if the operation is no dry run, or was stopped before it had counted all.
         """
 
     @_abc_1.abstractmethod
