@@ -1,4 +1,4 @@
-"""Tests of docs/recipes.md, which test_tutorial.py runs as a user's project, with the test kit."""
+"""Tests of the manual's recipes, which test_tutorial.py runs as a user's project."""
 
 from datetime import timedelta
 from runpy import run_path

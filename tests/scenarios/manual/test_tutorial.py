@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md, and tries each recipe of docs/recipes.md."""
+"""Follows docs/tutorial.md, and tries each of its recipes."""
 
 import doctest
 import os
@@ -16,6 +16,8 @@ from tests.router.http.examples import blocks
 from tests.scenarios.manual.test_pages import programs
 
 RECIPE_CASES = Path(__file__).with_name("recipe_cases.py")
+PROGRAMS = programs("docs/tutorial.md")
+FILE_NAME = re.compile(r"# (\w+\.py)\n")
 
 
 def environment(**variables):
@@ -32,8 +34,9 @@ def run(command, folder, env):
 @pytest.mark.timeout(400)
 def test_the_tutorials_commands_print_what_it_shows(make_cluster, tmp_path):
     env = environment(SHARDQ_TARGET=make_cluster(shards=1).target)
-    for program in programs("docs/tutorial.md"):
-        (tmp_path / re.match(r"# (\w+\.py)\n", program)[1]).write_text(program)
+    for program in PROGRAMS:
+        if named := FILE_NAME.match(program):
+            (tmp_path / named[1]).write_text(program)
     _, start_worker = blocks("tutorial.md", "sh")
     _, *examples = re.split(r"^\$ ", "".join(blocks("tutorial.md", "console")), flags=re.MULTILINE)
     assert examples
@@ -52,7 +55,10 @@ def test_the_tutorials_commands_print_what_it_shows(make_cluster, tmp_path):
 @pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_the_recipes_do_what_they_say(tmp_path):
-    (tmp_path / "recipes.py").write_text("\n".join(programs("docs/recipes.md")))
+    recipes = [program for program in PROGRAMS if not FILE_NAME.match(program)]
+    administration = programs("docs/python.md")[-1]
+    source = "\n".join([*recipes, "client = worker.client", administration])
+    (tmp_path / "recipes.py").write_text(source)
     (tmp_path / "test_recipes.py").write_text(RECIPE_CASES.read_text())
     command = f"pytest -q -p shardq.testing --basetemp={tmp_path / 'tmp'} test_recipes.py"
     ran = run(command, tmp_path, environment())

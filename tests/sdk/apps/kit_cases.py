@@ -123,11 +123,19 @@ def test_the_python_page(shardq_kit):
     client.enqueue("refund", "order-81", key="k")
     client.enqueue_many(shardq.NewTask("index", text) for text in ("", "word"))
     shardq_kit.run(worker)
-    assert client.get_chain("order-81", resource="web-1").results["provision"] == 2400
     assert [task.payload for task in shardq_kit.enqueued(state="dead")] == [""]
     client.signal("refund", "k")
     assert [task.result for task in shardq_kit.run(worker)] == ["refunded"]
     assert [task.payload for task in shardq_kit.enqueued("mail")] == ["order-81"]
+
+
+def test_the_child_chain_of_the_chains_page(shardq_kit):
+    from chains_page import client, worker
+
+    worker.handler("route")(lambda task: 1200)
+    client.start_chain([shardq.Step("provision")], id="order-81", resource="web-1")
+    shardq_kit.run(worker)
+    assert client.get_chain("order-81", resource="web-1").results["provision"] == 1200
 
 
 def test_the_workers_page(shardq_kit):

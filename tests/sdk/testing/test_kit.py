@@ -24,6 +24,7 @@ def test_a_users_project_passes_its_tests(tmp_path):
     (tmp_path / "python_page.py").write_text("\n".join(blocks_of("python.md")))
     (tmp_path / "workers_page.py").write_text("\n".join(blocks_of("workers.md")))
     (tmp_path / "workflows_page.py").write_text("\n".join(blocks_of("workflows.md")))
+    (tmp_path / "chains_page.py").write_text(blocks_of("chains.md")[-1])
     for block in blocks_of("python.md") + blocks_of("testing.md"):
         if named := re.match(r"# (\w+\.py)\n", block):
             (tmp_path / named[1]).write_text(block)

@@ -1,4 +1,4 @@
-"""The application and the commands of docs/applications.md, and a worker under gevent."""
+"""The application of docs/applications.md under web servers, and a worker under gevent."""
 
 import os
 import re
@@ -20,7 +20,17 @@ from tests.support.waiting import eventually
 
 PAGE = (ROOT / "docs/applications.md").read_text("utf-8")
 [APPLICATION] = re.findall(r"```python\n(# web\.py\n.*?)```", PAGE, re.DOTALL)
-COMMANDS = re.findall(r"^(?:gunicorn|uwsgi) .*", PAGE, re.MULTILINE)
+COMMANDS = [
+    *(
+        f"gunicorn web:app -b 127.0.0.1:8000 -w 2{kind}{preload}"
+        for kind in ("", " --threads 8", " -k gevent")
+        for preload in ("", " --preload")
+    ),
+    *(
+        f"uwsgi -w web:app --http-socket 127.0.0.1:8000 --master -p 2{kind}"
+        for kind in ("", " --threads 8", " --lazy-apps")
+    ),
+]
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # Whatever a server has of its own to say, it has none of these.
 TROUBLE = re.compile(r"Traceback|Exception|shardq|grpc|Segmentation|SIGSEGV|SIGABRT")
