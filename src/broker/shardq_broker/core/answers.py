@@ -7,8 +7,8 @@ deletes it. Its name is a digest, so erasing a task leaves nothing of that task 
 from hashlib import blake2b
 
 from shardq.limits import REMEMBERED_SECONDS
-from shardq_broker.core.records import content_of
-from shardq_broker.core.rows import DONE, QUEUE_ATTEMPTS, Row
+from shardq_broker.core.records import bare_record, content_of
+from shardq_broker.core.rows import DONE
 from shardq_broker.core.shard import Shard
 from shardq_cluster.format.records import ANSWERS
 from shardq_cluster.format.times import SECOND
@@ -32,27 +32,6 @@ def recall(shard: Shard, identity: bytes) -> Answer | None:
 def remember(
     shard: Shard, identity: bytes, answer: Answer, seconds: int = REMEMBERED_SECONDS
 ) -> None:
-    payload = answer.SerializeToString()
-    row = Row(
-        identity=identity,
-        queue=ANSWERS,
-        id=shard.new_id(identity),
-        lane=DONE,
-        ready_at=shard.now - (REMEMBERED_SECONDS - seconds) * SECOND,
-        due_at=shard.now,
-        created_at=shard.now,
-        expire_at=0,
-        alarm_at=0,
-        priority=0,
-        attempts=0,
-        max_attempts=QUEUE_ATTEMPTS,
-        flags=0,
-        group_length=0,
-        completed_by=b"",
-        tenant=b"",
-        created_by=0,
-        payload=payload,
-        details=b"",
-        size=len(payload),
-    )
+    row = bare_record(shard, identity, ANSWERS, DONE, answer.SerializeToString())
+    row.ready_at -= (REMEMBERED_SECONDS - seconds) * SECOND
     shard.transition(shard.work.rows[identity], row)

@@ -6,7 +6,7 @@ from typing import TypeVar
 from google.protobuf.message import Message
 
 from shardq.v1.task_pb2 import NewTask
-from shardq_broker.core.rows import PARKED, Row, blaming
+from shardq_broker.core.rows import PARKED, QUEUE_ATTEMPTS, Row, blaming
 from shardq_broker.core.runs import make_pending, new_run
 from shardq_broker.core.shard import Shard
 from shardq_cluster.format.identity import NONCE_BYTES, names_of
@@ -26,6 +26,34 @@ def content_of(row: Row | None, kind: type[M]) -> M:
 def new_record(shard: Shard, identity: bytes, content: Message, due_at: int) -> Row:
     task = NewTask(queue=names_of(identity)[0], payload=content.SerializeToString())
     return new_run(shard, identity, task, due_at)
+
+
+def bare_record(
+    shard: Shard, identity: bytes, queue: str, lane: int, payload: bytes, details: bytes = b""
+) -> Row:
+    """Quicker than `new_record`, for those that come with every call and that no job takes."""
+    return Row(
+        identity=identity,
+        queue=queue,
+        id=shard.new_id(identity),
+        lane=lane,
+        ready_at=shard.now,
+        due_at=shard.now,
+        created_at=shard.now,
+        expire_at=0,
+        alarm_at=0,
+        priority=0,
+        attempts=0,
+        max_attempts=QUEUE_ATTEMPTS,
+        flags=0,
+        group_length=0,
+        completed_by=b"",
+        tenant=b"",
+        created_by=0,
+        payload=payload,
+        details=details,
+        size=len(payload) + len(details),
+    )
 
 
 def store_record(shard: Shard, identity: bytes, content: Message, expire_at: int = 0) -> None:

@@ -6,7 +6,8 @@ from shardq.limits import MAX_OUTPUT_BYTES
 from shardq.v1.task_pb2 import SETTLE_OUTCOME_APPLIED, TASK_STATE_LEASED
 from shardq.v1.task_service_pb2 import OutputAppend
 from shardq_broker.core.leases import Lease
-from shardq_broker.core.rows import PARENT, PARKED, QUEUE_ATTEMPTS, Row
+from shardq_broker.core.records import bare_record
+from shardq_broker.core.rows import PARENT, PARKED
 from shardq_broker.core.shard import Shard
 from shardq_broker.features.output.lifetime import open_output
 from shardq_broker.features.output.names import chunk_identity, readers_of
@@ -75,7 +76,8 @@ def _store_chunk(shard: Shard, lease: Lease, tail: Tail, values: list[bytes]) ->
     mark.run_bytes = before.run_bytes + sum(map(len, values))
     identity = chunk_identity(task, tail.head.id, mark.last)
     payload = OutputChunk(values=values).SerializeToString()
-    shard.transition(None, _chunk_row(shard, identity, payload, details.SerializeToString()))
+    row = bare_record(shard, identity, OUTPUT_CHUNKS, PARKED, payload, details.SerializeToString())
+    shard.transition(None, row)
     tail.mark = mark
 
 
@@ -88,28 +90,3 @@ def _tell_readers(
     tail.remember(after, items)
     if (readers := readers_of(task)) in shard.awaited and readers not in news:
         news[readers] = page_of(tail.head.id, items, mark.last, mark.last, TASK_STATE_LEASED)
-
-
-def _chunk_row(shard: Shard, identity: bytes, payload: bytes, details: bytes) -> Row:
-    return Row(
-        identity=identity,
-        queue=OUTPUT_CHUNKS,
-        id=shard.new_id(identity),
-        lane=PARKED,
-        ready_at=shard.now,
-        due_at=shard.now,
-        created_at=shard.now,
-        expire_at=0,
-        alarm_at=0,
-        priority=0,
-        attempts=0,
-        max_attempts=QUEUE_ATTEMPTS,
-        flags=0,
-        group_length=0,
-        completed_by=b"",
-        tenant=b"",
-        created_by=0,
-        payload=payload,
-        details=details,
-        size=len(payload) + len(details),
-    )
