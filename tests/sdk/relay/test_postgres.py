@@ -34,11 +34,11 @@ def test_a_relay_aborts_no_serializable_transaction(connect, client, app_postgre
     dsn = new_database(app_postgres)
     name = conninfo_to_dict(dsn)["dbname"]
     query(app_postgres, f"ALTER DATABASE {name} SET default_transaction_isolation = serializable")
-    running = relay.Relay(partial(connect, dsn), client)
+    running, crashes = relay.Relay(partial(connect, dsn), client), []
     with connect_to(dsn) as other, closing(running):
         other.execute(schema.script())
         other.execute("CREATE TABLE prices AS SELECT 1 AS price")
-        running.start()
+        running.start(crashes.append)
         for number in range(1, 4):
             with psycopg.connect(dsn) as application:
                 application.execute("SELECT price FROM prices")
@@ -48,6 +48,7 @@ def test_a_relay_aborts_no_serializable_transaction(connect, client, app_postgre
                 eventually(lambda it=number: running.totals["forwarded"] == 2 * it - 1)
                 client.within(application).enqueue(queue, key=str(number))
         eventually(lambda: keys_in(client, queue) == {"1", "2", "3"})
+    assert not crashes
 
 
 @pytest.mark.slow
