@@ -1,17 +1,14 @@
 """What the second format added: tenants, attempts, paused schedules and workflows in flight."""
 
-import threading
 from contextlib import contextmanager
-
-from google.protobuf.json_format import MessageToDict
 
 import shardq
 from shardq.v1.task_service_pb2 import ListStepsRequest
+from tests.released.common import DECADES, as_json, running, settings_of, tasks_in
 from tests.support.stubs import seconds
 from tests.support.waiting import eventually
 
-# Nothing that is recorded may expire or come due while this test is still run.
-DECADES = seconds(50 * 365 * 86_400)
+NAME = "format_2"
 QUEUES = ["tenants", "attempts", "flow", "flow.double", "flow.outside"]
 
 
@@ -32,13 +29,8 @@ def _working(client):
         outside = await flow.any(flow.run("flow.outside", "é", key="keyed"), flow.sleep(DECADES))
         return [noted, doubled, first, outside, await flow.signal("approval")]
 
-    running = threading.Thread(target=worker.run)
-    running.start()
-    try:
+    with running(worker):
         yield flow
-    finally:
-        worker.stop()
-        running.join()
 
 
 def fill(cluster):
@@ -67,18 +59,16 @@ def shown(api):
     for tenant in tenants:
         tenant.ClearField("oldest_due_age")
         tenant.ClearField("blocked_by")
-    tasks = [task for each in QUEUES for task in api.list_tasks(queue=each, include_payloads=True)]
-    messages = {
-        "tasks": sorted(tasks, key=lambda task: (task.queue, task.key)),
-        "queues": [api.call("GetQueue", name=queue).queue for queue in QUEUES],
-        "tenants": sorted(tenants, key=lambda tenant: tenant.name),
-        "attempts": api.get("attempts", "failed").history,
-        "steps": api.tasks.ListSteps(ListStepsRequest(queue="flow", key="run")).steps,
-    }
-    return {kind: list(map(MessageToDict, some)) for kind, some in messages.items()}
+    return as_json(
+        tasks=tasks_in(api, QUEUES),
+        queues=settings_of(api, QUEUES),
+        tenants=sorted(tenants, key=lambda tenant: tenant.name),
+        attempts=api.get("attempts", "failed").history,
+        steps=api.tasks.ListSteps(ListStepsRequest(queue="flow", key="run")).steps,
+    )
 
 
-def carry_on(cluster):
+def carry_on(cluster, notes):
     api = cluster.api
     assert {task.tenant for task in api.pull_exactly("tenants", 6)} == {"", "é😀"}
     assert not api.pull("tenants")

@@ -1,6 +1,6 @@
 """`python -m tests.released.record NAME` stores a small cluster as this version writes it.
 
-Record one with each new stored format, and never record an old name again.
+Record one with each new stored format, and never record a released name again.
 """
 
 import gzip
@@ -12,69 +12,24 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from google.protobuf.json_format import MessageToDict
-
-from shardq.v1.task_pb2 import NewTask
 from shardq_cli.local.postgres import PrivatePostgres
-from tests.released import format_2
-from tests.released.format_2 import DECADES
+from shardq_cluster.config.switches import TEST_CLOCK_VARIABLE
+from tests.released import format_1, format_2
+from tests.released.format_3 import answers, outbox, replicas, tasks, unfinished, workflows
 from tests.support.cluster import Cluster
-from tests.support.stubs import seconds
 
 DATABASES = Path(__file__).parent / "databases"
 CLUSTER_NAME = "released"
-QUEUES = ["future", "ready", "leased", "finished", "parked", "grouped", "steps"]
+ENV = {TEST_CLOCK_VARIABLE: "1"}
 
-
-def shown(api):
-    """What the API says of everything stored, but for what depends on the clock."""
-    tasks = [
-        task
-        for queue in QUEUES
-        for task in api.list_tasks(queue=queue, include_payloads=True)
-        if queue != "leased"
-    ]
-    schedules = api.call("ListSchedules").schedules
-    for schedule in schedules:
-        schedule.ClearField("next_fire_times")
-    messages = {
-        "tasks": sorted(tasks, key=lambda task: (task.queue, task.group, task.key)),
-        "queues": [api.call("GetQueue", name=queue).queue for queue in QUEUES],
-        "schedules": schedules,
-        "chains": [api.chain("Get", "order", resource="stock")],
-    }
-    return {kind: list(map(MessageToDict, some)) for kind, some in messages.items()}
-
-
-def _fill(api):
-    """Returns the tokens of the leases that it leaves open."""
-    for queue in QUEUES:
-        api.configure(queue, retention=DECADES, dead_retention=DECADES)
-    api.configure("ready", max_leased=100, rate_limit=1000, topics=["orders.*"])
-    api.fill("future", 6, delay=DECADES, payload=b"\0\xff", headers={"é": "😀"}, priority=3)
-    api.enqueue("future", "large", delay=DECADES, payload=bytes(range(256)) * 40, max_attempts=2)
-    api.fill("ready", 6, payload=b"now")
-    api.publish("orders.paid", NewTask(key="published"))
-    for key, action, fields in [
-        ("done", "complete", {"result": b"42", "headers": {"a": "b"}}),
-        ("dead", "fail", {"error": "refused", "permanent": True}),
-        ("retrying", "fail", {"error": "busy", "retry_delay": DECADES}),
-    ]:
-        api.enqueue("finished", key)
-        assert api.settle(api.pull_one("finished"), action, **fields) == "APPLIED"
-    api.enqueue("finished", "cancelled")
-    api.cancel("finished", "cancelled")
-    api.enqueue("parked", "waiting")
-    assert api.settle(api.pull_one("parked"), "park", timeout=DECADES) == "APPLIED"
-    for key in ("first", "second", "third"):
-        api.enqueue("grouped", key, group="account")
-    steps = [{"name": name, "queue": "steps"} for name in ("reserve", "charge", "ship")]
-    api.chain("Start", "order", resource="stock", steps=steps)
-    api.settle(api.pull_one("steps"), result=b"reserved")
-    api.call("PutSchedule", schedule={"name": "rare", "every": DECADES, "task": {"queue": "ready"}})
-    api.fill("leased", 4)
-    api.complete_all([api.pull_one("leased")])
-    return [task.lease_token for task in api.pull_exactly("leased", 3, lease=seconds(86_400))]
+# A part has:
+#   fill(cluster)             stores things, and may return notes for `carry_on`. A note whose name
+#                             ends in "tokens" lists leases that it has left open;
+#   shown(api)                what the API says of them, but for what depends on the clock. The
+#                             recording has this under the part's NAME;
+#   carry_on(cluster, notes)  finishes their work in a later version.
+# The first and the last move the clock, which would disturb any part that went before or after.
+PARTS = [answers, format_1, format_2, tasks, outbox, replicas, unfinished, workflows]
 
 
 def _record(name):
@@ -82,12 +37,16 @@ def _record(name):
         tempfile.TemporaryDirectory() as folder,
         PrivatePostgres(Path(folder) / "postgres") as postgres,
     ):
-        with closing(Cluster(Path(folder), postgres.dsn)) as cluster:
+        with closing(Cluster(Path(folder), postgres.dsn, env=ENV)) as cluster:
             cluster.name = CLUSTER_NAME
             cluster.write_config()
-            format_2.fill(cluster.start())
-            recorded = {"tokens": _fill(cluster.api), "shown": shown(cluster.api)}
-            recorded["format_2"] = format_2.shown(cluster.api)
+            cluster.start()
+            recorded = {}
+            for part in PARTS:
+                recorded |= part.fill(cluster) or {}
+            recorded |= {part.NAME: part.shown(cluster.api) for part in PARTS}
+            recorded |= unfinished.interrupt(cluster)
+            assert not cluster.tracebacks()
         dump = ["pg_dump", "--no-owner", "--rows-per-insert=1000", postgres.dsn]
         statements = re.sub(rb"(?m)^(\\|--).*\n", b"", subprocess.check_output(dump))
     with (DATABASES / f"{name}.json").open("x", encoding="utf-8") as file:
@@ -96,4 +55,9 @@ def _record(name):
 
 
 if __name__ == "__main__":
-    _record(sys.argv[1])
+    # The errors of tasks are stored, and must not name the files of the machine that records.
+    sys.tracebacklimit = 0
+    try:
+        _record(sys.argv[1])
+    finally:
+        del sys.tracebacklimit

@@ -10,10 +10,14 @@ import pytest
 from pydantic import create_model
 
 import shardq
+from shardq._relay.rows import Row, item_of
 from shardq._workflows.fingerprint import fingerprint
 from shardq.v1.task_pb2 import Task
+from shardq_broker.core.storage import Storage
 from shardq_cluster.config.placement import wanted_owners
+from shardq_cluster.format import history
 from shardq_cluster.format.identity import identity_of, slot_for
+from shardq_cluster.format.records import logout_identity
 
 
 # CRC-32's published check value for "123456789" is 0xCBF43926.
@@ -55,3 +59,25 @@ def test_the_fingerprint_of_a_steps_arguments():
     }
     keyed = task.options(key="k", group="g", tenant="t")
     assert fingerprint(keyed, plain, times, **others).hex() == "6a781e08a3f18a78"
+
+
+def test_the_request_id_of_a_call_in_an_outbox():
+    """A relay may repeat what one of the release before has sent."""
+    row = Row(255, "enqueue", "q", "k", "", b"", "{}", 4096, None, None)
+    assert item_of(row).request_id == "ff@1000"
+
+
+def test_the_id_of_a_database():
+    """With another, a database would pass for a restored copy of itself."""
+    assert Storage("shop", 16384, system=7, timeline=2).id == 0xF8777A84504A0002
+
+
+# These last about a day, so no recording can show them.
+def test_a_minute_of_a_queues_history():
+    without_surge = bytes.fromhex("0a0c010102030405060708090a0b")
+    assert history.minutes_of(without_surge)[1] == [*range(1, 12), 0]
+    assert history.minutes_of(without_surge + bytes.fromhex("1202010c"))[1] == [*range(1, 13)]
+
+
+def test_the_record_of_a_logout():
+    assert logout_identity(0x926, "session") == b"\x09\x26@logout\0\0session"

@@ -1,0 +1,1 @@
+"""What the third format added, and what else its release stores."""
