@@ -4,7 +4,7 @@ import type { Duration } from "../values/durations.js";
 import type { NewTask, When } from "./new-task.js";
 
 export interface DoneOptions {
-  /** Enqueued in the same commit as the completion. */
+  /** Committed with the completion, though they may appear a moment later. */
   followUps?: readonly NewTask[];
   headers?: Readonly<Record<string, string>>;
 }
