@@ -38,7 +38,7 @@ def run_every_statement(shard):
     shard.configure(retention=seconds(1))
     shard.fill(3, group="g", payload=b"x" * 5000)
     shard.enqueue("expiring", expire_time=timestamp(shard.now + SECOND), delay=seconds(5))
-    shard.settle(shard.take_one())
+    shard.settle(shard.take_one(), result=bytes(2 << 20))
     shard.advance(2)
     shard.stats()
     shard.run(list_tasks(shard.memory, shard.connection, ListTasks(limit=10)))

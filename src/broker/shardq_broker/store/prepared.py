@@ -12,11 +12,13 @@ from psycopg.pq.abc import PGresult
 
 from shardq_broker.store.session import Connection
 
+Values = Sequence[bytes | None]
+
 _names: WeakKeyDictionary[Connection, dict[str, bytes]] = WeakKeyDictionary()
 _numbers = count()
 
 
-async def first_value(connection: Connection, statement: str, values: Sequence[bytes]) -> bytes:
+async def first_value(connection: Connection, statement: str, values: Values) -> bytes:
     """The statement must cast its parameters, and return a row."""
     async with connection.lock:
         try:
@@ -27,7 +29,7 @@ async def first_value(connection: Connection, statement: str, values: Sequence[b
             return await _run(connection, statement, values)
 
 
-async def _run(connection: Connection, statement: str, values: Sequence[bytes]) -> bytes:
+async def _run(connection: Connection, statement: str, values: Values) -> bytes:
     pgconn, names = connection.pgconn, _names.setdefault(connection, {})
     if not (name := names.get(statement)):
         name = b"shardq_%d" % next(_numbers)

@@ -5,11 +5,12 @@ from functools import cache
 from itertools import chain, count
 from operator import attrgetter, eq
 
+from shardq.limits import MAX_PAYLOAD_BYTES
 from shardq_broker.core import journal
 from shardq_broker.core.rows import COLUMNS, Row
 from shardq_broker.core.shard import Shard
 from shardq_broker.store.arrays import blob_array, blobs_or_nulls, packers, texts
-from shardq_broker.store.prepared import first_value
+from shardq_broker.store.prepared import Values, first_value
 from shardq_broker.store.session import Connection
 from shardq_cluster.format.records import settings_name
 
@@ -70,6 +71,22 @@ _UPDATE: Part = (
     ) AS new
     WHERE tasks.identity = ANY(ARRAY[new.identity])""",
     ("identity", "payload", "details", *_UPDATED.parameters),
+)
+# Postgres copies an array's items several times, which doubles the time for a large body. So the
+# turn's largest row has a part of its own.
+_INSERT_LARGE: Part = (
+    f"""INSERT INTO tasks (identity, payload, {_INSERTED.names})
+    SELECT {{identity}}::bytea, {{payload}}::bytea, {_INSERTED.values}
+    FROM (SELECT {_INSERTED.arrays}) AS new""",
+    _INSERT[1],
+)
+_UPDATE_LARGE: Part = (
+    f"""UPDATE tasks SET ({_UPDATED.names}) = ({_UPDATED.values}),
+        payload = coalesce({{payload}}::bytea, tasks.payload),
+        details = coalesce({{details}}::bytea, tasks.details)
+    FROM (SELECT {_UPDATED.arrays}) AS new
+    WHERE tasks.identity = ANY(ARRAY[{{identity}}::bytea])""",
+    _UPDATE[1],
 )
 _END: Part = (
     f"""UPDATE tasks SET ({_ENDED.names}) = ({_ENDED.values})
@@ -137,7 +154,7 @@ class Writer:
         return int.from_bytes(now, signed=True) + _POSTGRES_EPOCH
 
 
-def _row_changes(shard: Shard) -> dict[Part, list[bytes]]:
+def _row_changes(shard: Shard) -> dict[Part, Values]:
     inserted, former, updated, deleted = [], [], [], []
     rows = shard.work.rows
     for identity, stored in shard.work.stored.items():
@@ -150,27 +167,45 @@ def _row_changes(shard: Shard) -> dict[Part, list[bytes]]:
         else:
             former.append(stored)
             updated.append(row)
-    parts: dict[Part, list[bytes]] = {}
-    if inserted:
-        payloads = blob_array(list(map(attrgetter("payload"), inserted)))
-        parts[_INSERT] = [_identities(inserted), payloads, *_INSERTED.pack(inserted)]
+    parts = _inserts(inserted) if inserted else {}
     if updated:
-        part, values = _update(former, updated)
-        parts[part] = values
+        parts |= _updates(former, updated)
     if deleted:
         parts[_DELETE] = [blob_array(deleted)]
     return parts
 
 
-def _update(former: list[Row], rows: list[Row]) -> tuple[Part, list[bytes]]:
+def _inserts(rows: list[Row]) -> dict[Part, Values]:
+    parts: dict[Part, Values] = {}
+    if (index := _index_of_large(rows)) is not None:
+        large = rows.pop(index)
+        parts[_INSERT_LARGE] = [large.identity, large.payload, *_INSERTED.pack([large])]
+    if rows:
+        payloads = blob_array(list(map(attrgetter("payload"), rows)))
+        parts[_INSERT] = [_identities(rows), payloads, *_INSERTED.pack(rows)]
+    return parts
+
+
+def _updates(former: list[Row], rows: list[Row]) -> dict[Part, Values]:
     if all(map(eq, map(_unchanged_by_ending, former), map(_unchanged_by_ending, rows))):
-        return _END, [_identities(rows), *_ENDED.pack(rows)]
+        return {_END: [_identities(rows), *_ENDED.pack(rows)]}
     pairs = list(zip(former, rows, strict=True))
     # A null leaves the stored body as it is.
     payloads = [None if new.payload is old.payload else new.payload for old, new in pairs]
     details = [None if new.details is old.details else new.details for old, new in pairs]
-    bodies = blobs_or_nulls(payloads), blobs_or_nulls(details)
-    return _UPDATE, [_identities(rows), *bodies, *_UPDATED.pack(rows)]
+    parts: dict[Part, Values] = {}
+    if (index := _index_of_large(rows)) is not None:
+        large, body = rows.pop(index), (payloads.pop(index), details.pop(index))
+        parts[_UPDATE_LARGE] = [large.identity, *body, *_UPDATED.pack([large])]
+    if rows:
+        bodies = blobs_or_nulls(payloads), blobs_or_nulls(details)
+        parts[_UPDATE] = [_identities(rows), *bodies, *_UPDATED.pack(rows)]
+    return parts
+
+
+def _index_of_large(rows: list[Row]) -> int | None:
+    sizes = [row.size for row in rows]
+    return sizes.index(most) if (most := max(sizes)) > MAX_PAYLOAD_BYTES else None
 
 
 def _identities(rows: list[Row]) -> bytes:
