@@ -18,6 +18,7 @@ LISTS = ["/", "/tasks", "/dead", "/chains", "/schedules", "/workers", "/operatio
 EVERYDAY = {
     **{path[1:] or "queues": path for path in LISTS},
     "tasks": "/tasks?queue=billing.charges",
+    "cancelled": "/tasks?queue=thumbnails&state=cancelled",
     "queue": "/queue?name=billing.charges",
     "tenants": "/tenants?queue=hooks",
     "tenant": "/tenant?queue=hooks&tenant=acme",
