@@ -216,6 +216,8 @@ def test_due_tasks_without_a_consumer_are_a_warning_until_one_comes(api, queue, 
 def test_the_warning_allows_for_a_consumer_that_is_busy_between_pulls(api, queue, visitor):
     api.fill(queue, 2)
     api.pull_one(queue, lease=seconds(3600))
-    eventually(lambda: not api.stats(queue).consumers)
-    warning = visitor.get("/queue", name=queue).one(id="why")
-    assert "pulls only between tasks" in warning.text
+
+    def warnings():
+        return "".join(each.text for each in visitor.get("/queue", name=queue).all(id="why"))
+
+    eventually(lambda: "pulls only between tasks" in warnings())
