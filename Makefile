@@ -36,7 +36,7 @@ test-unit: $(TOOLS)
 	SHARDQ_POSTGRES_BIN=/nonexistent $(BIN)/pytest -n 2 -m "not slow and not postgres" $(OWN_TARGET:%=--ignore=%) $(ARGS)
 
 test-slow: $(TOOLS)
-	@$(NEED) postgres pgbouncer ps openssl nginx traefik compose prometheus kubectl kube_apiserver git libfaketime redis rabbitmq mysql
+	@$(NEED) postgres pgbouncer ps curl openssl nginx traefik compose prometheus kubectl kube_apiserver git libfaketime redis rabbitmq mysql
 	$(BIN)/pytest -n 2 --dist worksteal -m slow $(OWN_TARGET:%=--ignore=%) $(ARGS)
 
 lint: $(TOOLS)

@@ -60,6 +60,7 @@ def test_tasks_outlive_sigkill_and_changes_in_the_number_of_shards(tmp_path):
         assert sorted(task.key for task in dev.api.pull_exactly("kept", 50)) == sorted(keys)
 
 
+@pytest.mark.slow
 def test_with_your_own_postgres_its_password_stays_secret_and_a_dead_broker_is_named(tmp_path):
     port = int(free_address().split(":")[1])
     with (
@@ -83,6 +84,7 @@ def test_with_your_own_postgres_its_password_stays_secret_and_a_dead_broker_is_n
         assert not started.keys() & living_processes().keys()
 
 
+@pytest.mark.slow
 def test_ctrl_c_during_the_first_start_leaves_a_folder_that_works(tmp_path):
     with Dev("--shards=1", cwd=tmp_path) as dev:
         eventually((tmp_path / ".shardq/postgres/postgres.log").exists)

@@ -31,6 +31,7 @@ def each_while_tasks_flow(rounds, folder):
 
 @pytest.mark.timeout(900)
 @pytest.mark.postgres
+@pytest.mark.slow
 def test_a_short_run_breaks_no_guarantee(tmp_path):
     kinds = [name for together in SHORT for name in together]
     rounds = each_while_tasks_flow(SHORT, tmp_path / "history")

@@ -19,7 +19,7 @@ from tests.support.waiting import eventually
 PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 
 
-@pytest.mark.parametrize("fault", ["cut", "stall"])
+@pytest.mark.parametrize("fault", ["cut", pytest.param("stall", marks=pytest.mark.slow)])
 def test_a_router_notices_a_lost_subscriber_and_frees_its_task(cluster, queue, fault):
     api, terms = cluster.api, {"lease": seconds(3600), "release_on_disconnect": True}
     api.enqueue(queue, "k")

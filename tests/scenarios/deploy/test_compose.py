@@ -51,6 +51,7 @@ def work(stubs, token):
 
 
 # One test, since a second process of the test run would start the whole cluster again.
+@pytest.mark.slow
 def test_the_cluster_runs_and_has_every_metric_that_is_named(postgres, tmp_path):
     with closing(Rehearsal(tmp_path / "deploy", postgres.dsn)) as rehearsal:
         rehearsal.start()

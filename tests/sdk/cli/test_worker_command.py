@@ -75,7 +75,8 @@ def test_a_killed_workers_tasks_run_elsewhere_in_seconds_despite_a_long_lease(
     assert [client.wait(held, key, timeout=60).result for key in "ab"] == [2, 2]
 
 
-@pytest.mark.parametrize("attempts", [3, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("attempts", [3, 2])
+@pytest.mark.slow
 def test_a_task_that_kills_its_worker_dies_alone(jobs, client, queue, attempts):
     mixed = f"{queue}.mixed"
     client.update_queue(mixed, max_attempts=attempts, min_backoff=0.01, max_backoff=0.01)

@@ -38,9 +38,8 @@ def own_cluster(make_cluster):
     return make_cluster(shards=1)
 
 
-@pytest.mark.parametrize(
-    "on_postgres", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["postgres", "sqlite"]
-)
+@pytest.mark.parametrize("on_postgres", [True, False], ids=["postgres", "sqlite"])
+@pytest.mark.slow
 def test_a_kill_after_the_commit_loses_no_task_and_a_rollback_leaves_none(
     make_project, own_cluster, on_postgres
 ):

@@ -18,6 +18,7 @@ def blocks_of(page):
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 def test_a_users_project_passes_its_tests(tmp_path):
     shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
     shutil.copy(APPS / "kit_cases.py", tmp_path)
