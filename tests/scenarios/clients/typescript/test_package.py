@@ -109,11 +109,11 @@ def test_a_bundled_worker_says_what_it_needs(application, cluster, queue, form, 
     assert "external" not in printed("--external:shardq")
 
 
-def test_the_manuals_examples_compile_and_its_first_runs(application, cluster):
+def test_the_manuals_examples_compile_and_the_first_ones_run(application, cluster):
     """Each block begins with the name of its file."""
-    page = (ROOT / "docs/typescript.md").read_text("utf-8")
-    for block in re.findall(r"```ts\n(.*?)```", page, re.DOTALL):
-        name = re.match(r"// (\S+\.ts)\n", block)
+    pages = "".join((ROOT / it).read_text("utf-8") for it in ("README.md", "docs/typescript.md"))
+    for block in re.findall(r"```ts\n(.*?)```", pages, re.DOTALL):
+        name = re.match(r"// (\S+\.m?ts)\n", block)
         assert name, f"this example does not begin with its file's name: {block}"
         (application / name[1]).write_text(block, "utf-8")
     for name in "pg", "@types/pg":
@@ -123,6 +123,8 @@ def test_the_manuals_examples_compile_and_its_first_runs(application, cluster):
     (application / "tsconfig.json").write_text(json.dumps({"compilerOptions": options}))
     run(PACKAGE / "node_modules/.bin/tsc", cwd=application)
 
+    greeting = run("node", "out/greet.mjs", cwd=application, SHARDQ_TARGET=cluster.target)
+    assert greeting == "Hello, world\n"
     env = {**os.environ, "SHARDQ_TARGET": cluster.target}
     with subprocess.Popen(["node", "out/worker.js"], cwd=application, env=env) as it:
         try:
