@@ -96,6 +96,9 @@ class Scene(ExitStack):
 
     def _use_up_limits(self):
         if "max_leased" in self.causes:
+            if self.of_tenant:
+                # A tenant's ledger hears only a little later of a lease from before its limit.
+                self._limit(max_leased=2)
             self._deliver("holder")
         limits = {
             "breaker": {"min_attempts": 1, "open_for": HOUR},
@@ -115,7 +118,10 @@ class Scene(ExitStack):
     def _await_open_breaker(self):
         def is_open():
             self.api.reschedule(self.queue, "witness")
-            return self.api.stats(self.queue).deliverable == 0
+            # A rate limit alone leaves nothing deliverable. Only the ledger has a time to probe.
+            [cause] = explain(self.api, self.queue, "witness").causes
+            is_in_ledger = NAMES[cause.reason] == "breaker" and cause.HasField("end_time")
+            return is_in_ledger and self.api.stats(self.queue).deliverable == 0
 
         eventually(is_open)
         self.api.cancel(self.queue, "witness")

@@ -111,9 +111,9 @@ def test_limits_that_leave_room_are_not_blamed_for_busy_workers(api, queue):
     api.enqueue(queue, "last", priority=-9)
     with api.subscribe(queue) as consumer:
         consumer.take(1)
-        assert (
-            "1 consumer, busy with 1 task" in explained_as(api, ["backlog"], queue, "last").message
-        )
+        # A slow shard's grant comes too late, and counts until it is released.
+        words = "1 consumer, busy with 1 task"
+        eventually(lambda: words in explained_as(api, ["backlog"], queue, "last").message)
 
 
 def test_a_queue_is_explained_by_one_task_for_each_cause(api, queue):
