@@ -108,9 +108,10 @@ def test_a_commit_that_waits_for_a_replica_is_named(plain, reloadable):
 
 @pytest.mark.slow
 def test_a_lock_on_the_tasks_is_named(plain, queue):
-    with held_up(plain, "a"):
-        with suppress(grpc.RpcError):
-            plain.api.tasks.Enqueue(EnqueueRequest(tasks=[{"queue": queue}]), timeout=1)
+    with held_up(plain, "a") as until_it_tries:
+        call = plain.api.tasks.Enqueue.future(EnqueueRequest(tasks=[{"queue": queue}]))
+        until_it_tries()
+        call.cancel()
         is_named(plain, "stall", "waits for a lock")
 
 
