@@ -7,6 +7,7 @@ import pytest
 
 from tests.router.console.scenes import kill, spawn, task_step
 from tests.support.stubs import seconds
+from tests.support.waiting import eventually
 
 PAYLOADS = [b'{"sum": 1.10}', b"", b"null", b"\xff\0", '{\n "to": "Zoë"\n}\n'.encode(), b" 7"]
 
@@ -60,6 +61,8 @@ def test_a_group_keeps_its_order_behind_a_task_that_backs_off(cli, api, queue):
 def test_only_what_would_run_the_same_is_copied(cli, api, queue):
     api.enqueue(queue, "order")
     spawn(api, queue, [task_step("1:charge", queue, key="step", delay=seconds(60))], until_events=1)
+    # A step with a key of its own may travel in a parcel.
+    eventually(lambda: api.list_tasks(queue=queue, key="step"))
     api.enqueue(queue, "done")
     api.settle(api.pull_one(queue))
     api.enqueue(queue, "running")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import shardq
+from shardq._worker.slots import HandlerSlots
 from shardq_cli.local.child import Child
 from tests.cli.conftest import Cli
 from tests.support.cluster import shardq as shardq_command
@@ -36,6 +37,24 @@ def worker(client):
 def gate():
     """An event for handlers to wait on. `start` opens it before it stops its workers."""
     return threading.Event()
+
+
+@pytest.fixture
+def time_out_after(monkeypatch):
+    """Lets only one call time out, and not before `has_begun()`: a busy machine may begin late."""
+    fail_overdue, has_failed = HandlerSlots.fail_overdue, False
+
+    def hold(has_begun):
+        def held(slots):
+            nonlocal has_failed
+            if has_failed or not has_begun():
+                return False
+            has_failed = fail_overdue(slots)
+            return has_failed
+
+        monkeypatch.setattr(HandlerSlots, "fail_overdue", held)
+
+    return hold
 
 
 @pytest.fixture

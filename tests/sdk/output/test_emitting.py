@@ -81,15 +81,19 @@ def test_a_pulled_tasks_items_go_with_extend_and_settle(client, queue):
     assert stored(client, queue) == ["a", "b"]
 
 
-def test_a_retry_is_told_from_an_attempt_that_timed_out(client, worker, start, queue, gate):
+def test_a_retry_is_told_from_an_attempt_that_timed_out(
+    client, worker, start, queue, gate, time_out_after
+):
     client.update_queue(queue, min_backoff=0.001, max_backoff=0.001)
-    is_late = threading.Event()
+    begun, is_late = threading.Event(), threading.Event()
+    time_out_after(begun.is_set)
 
     @worker.task(queue, timeout=0.2)
     def slow() -> None:
         task = shardq.current_task()
         task.emit("begun")
         if task.attempt == 1:
+            begun.set()
             gate.wait()
             task.emit("late")
             is_late.set()

@@ -65,13 +65,13 @@ def test_a_stop_hands_a_waiting_batch_back_at_no_cost(client, worker, start, que
 def test_waiting_tasks_keep_their_leases_and_a_cancelled_one_is_left_out(
     client, worker, start, queue
 ):
-    next_batch = collecting(worker, queue, batch_size=3, batch_wait=600, lease=2)
+    next_batch = collecting(worker, queue, batch_size=3, batch_wait=600, lease=5)
     start(worker)
     for key in "ab":
         enqueue_and_see_leased(client, queue, key)
     client.cancel(queue, "b")
     first_end = client.get(queue, "a").message.lease_expire_time.ToSeconds()
-    eventually(lambda: client.get(queue, "a").message.lease_expire_time.ToSeconds() > first_end + 2)
+    eventually(lambda: client.get(queue, "a").message.lease_expire_time.ToSeconds() > first_end + 5)
     client.enqueue(queue, key="c")
     assert next_batch() == ["a", "c"]
     assert client.wait(queue, "a", timeout=60).attempt == 1

@@ -63,6 +63,13 @@ def journal(tmp_path):
     return Journal(tmp_path / "journal")
 
 
+@pytest.fixture
+def begun(tmp_path, time_out_after):
+    """A file that the handler makes when it is ready for its time-out."""
+    time_out_after((path := tmp_path / "begun").exists)
+    return path
+
+
 def ended(client, queue, payload=None):
     return client.wait(queue, client.enqueue(queue, payload, max_attempts=1).key, timeout=60)
 
@@ -99,15 +106,17 @@ def test_any_dependency_serves_any_handler(
 @pytest.mark.parametrize("async_handler", [False, True])
 @pytest.mark.parametrize("async_session", [False, True])
 def test_a_time_out_rolls_back(
-    client, worker, start, queue, journal, executor, async_handler, async_session
+    client, worker, start, queue, journal, begun, executor, async_handler, async_session
 ):
     session = journal.session(async_session)
 
     def hang(task, db=Depends(session)):
+        begun.touch()
         while executor == "process" or not task.lease_lost:
             time.sleep(0.01)
 
     async def hang_async(task, db=Depends(session)):
+        begun.touch()
         await asyncio.Event().wait()
 
     worker.handler(queue, executor=executor, timeout=0.4)(hang_async if async_handler else hang)
@@ -119,12 +128,15 @@ def test_a_time_out_rolls_back(
 
 
 @pytest.mark.slow
-def test_a_child_that_ignores_the_interruption_is_killed(client, worker, start, queue, journal):
+def test_a_child_that_ignores_the_interruption_is_killed(
+    client, worker, start, queue, journal, begun
+):
     @worker.handler(queue, executor="process", timeout=0.4)
     def stubborn(task, db=Depends(journal.transaction)):
         journal(os.getpid())
         while True:
             try:
+                begun.touch()
                 time.sleep(60)
             except BaseException:
                 journal("ignored")

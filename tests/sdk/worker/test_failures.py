@@ -79,6 +79,9 @@ def test_a_death_by_what_is_returned(
 
 
 def test_bad_arguments_and_a_result_of_another_type(client, worker, start, queue, heard):
+    # The task that may be retried is cancelled first.
+    client.update_queue(queue, min_backoff=3600, max_backoff=3600)
+
     @worker.task(queue)
     def double(number: int) -> int:
         return "two"
@@ -96,11 +99,18 @@ def test_bad_arguments_and_a_result_of_another_type(client, worker, start, queue
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-def test_a_time_out_shows_where_the_call_was(client, worker, start, queue, heard, gate, is_async):
+def test_a_time_out_shows_where_the_call_was(
+    client, worker, start, queue, heard, gate, time_out_after, is_async
+):
+    begun = threading.Event()
+    time_out_after(begun.is_set)
+
     def hang(task):
+        begun.set()
         gate.wait()
 
     async def hang_async(task):
+        begun.set()
         await asyncio.Event().wait()
 
     function = hang_async if is_async else hang
