@@ -1,6 +1,7 @@
 """Pages speak in their own words, whole, and show what they know without a hover."""
 
 import re
+from datetime import UTC, datetime
 
 from playwright.sync_api import expect
 
@@ -44,13 +45,19 @@ def test_the_manuals_progress_gets_a_bar(api, queue, page):
     expect(page.get_by_role("progressbar")).to_have_attribute("value", "0.25")
 
 
-def test_a_schedule_shows_its_instants_and_its_buttons_beside_a_long_cron_line(api, queue, page):
-    cron = f"{','.join(map(str, range(59)))} 0 1 1 *"
-    api.call("PutSchedule", schedule={"name": queue, "cron": cron, "task": {"queue": queue}})
+def test_a_schedule_shows_its_instants_and_its_buttons_beside_a_long_cron_line(
+    make_cluster, queue, open_page
+):
+    # Months away, so that its hour is never under way.
+    month = (datetime.now(UTC).month + 5) % 12 + 1
+    cron = f"{','.join(map(str, range(59)))} 0 1 {month} *"
+    # The page lists every schedule, and any of them could widen it.
+    own = make_cluster(shards=1)
+    own.api.call("PutSchedule", schedule={"name": queue, "cron": cron, "task": {"queue": queue}})
+    page = open_page(own.http)
     page.goto("/schedules")
-    api.call("DeleteSchedule", name=queue)
     row = page.locator(f"#schedule-{queue}")
-    assert re.findall(r"01-01 00:(\d\d):00 UTC", row.inner_text()) == ["00", "01", "02"]
+    assert re.findall(rf"{month:02}-01 00:(\d\d):00 UTC", row.inner_text()) == ["00", "01", "02"]
     assert page.locator(".scroll").evaluate("table => table.scrollWidth <= table.clientWidth")
 
 
