@@ -75,12 +75,12 @@ describe("a blocked event loop", () => {
   it("costs no lease, also of a task that is delivered meanwhile", async (test) => {
     const queue = newQueue();
     const handles = [
-      await client.enqueue(queue, 4500),
+      await client.enqueue(queue, 11_000),
       await client.enqueue(queue, 0, { delay: "1h" }),
     ];
     const [, later] = handles;
     work(test, (worker) =>
-      worker.handle(queue, { concurrency: 2, lease: "2s" }, async (ms) => {
+      worker.handle(queue, { concurrency: 2, lease: "5s" }, async (ms) => {
         if (ms) await later?.reschedule({ delay: 500 });
         block(ms as number);
       }),
@@ -94,7 +94,7 @@ describe("a blocked event loop", () => {
   it("times out only the call that blocks it", async (test) => {
     const queue = newQueue();
     const quick = await client.enqueue(queue, 0, { maxAttempts: 1, priority: 1 });
-    const slow = await client.enqueue(queue, 2000, { maxAttempts: 1 });
+    const slow = await client.enqueue(queue, 5000, { maxAttempts: 1 });
     const last = await client.enqueue(queue, 0, { maxAttempts: 1, priority: -1 });
     work(test, (worker) =>
       worker.handle(queue, { concurrency: 3, timeout: "1s" }, async (ms) => block(ms as number)),

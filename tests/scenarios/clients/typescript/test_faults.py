@@ -126,7 +126,7 @@ def test_a_task_that_kills_its_workers_takes_no_neighbour_with_it(node, api, que
     for key in "a", "poison", "z":
         api.enqueue(queue, key)
     program = """
-        await new Worker(client).handle(queue, { concurrency: 3, lease: "1s" }, async (_, task) => {
+        await new Worker(client).handle(queue, { concurrency: 3, lease: "4s" }, async (_, task) => {
           await sleep(task.key === "poison" ? 100 : task.attempt === 1 ? 60_000 : 300);
           if (task.key === "poison") process.kill(process.pid, "SIGKILL");
         }).run();"""
