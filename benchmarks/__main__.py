@@ -13,7 +13,6 @@ from benchmarks.output import output
 from benchmarks.protections import protections
 from benchmarks.race import race
 from benchmarks.round_trips import round_trips
-from benchmarks.sdk_cost import sdk_cost
 from benchmarks.serve import serve
 from benchmarks.stage import Stage
 from benchmarks.typescript import typescript
@@ -22,7 +21,6 @@ SCENARIOS = [
     race,
     round_trips,
     protections,
-    sdk_cost,
     celery,
     typescript,
     scale.backlog,
