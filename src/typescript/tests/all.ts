@@ -2,6 +2,7 @@
 import "./values.js";
 import "./client.js";
 import "./bounds.js";
+import "./retries.js";
 import "./worker.js";
 import "./interruptions.js";
 import "./output.js";

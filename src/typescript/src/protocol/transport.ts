@@ -44,8 +44,13 @@ export async function persist(
       const rounds = failures / transport.routerCount;
       const pause = Number.isInteger(rounds) ? pauseAfter(rounds) : 0;
       // A last try with no time to run would hide the cause behind a time-out.
-      if (performance.now() + pause + FIRST_PAUSE_MS > bounds.deadline) throw error;
+      if (!hasTimeAfter(pause, bounds)) throw error;
       await sleep(pause, bounds.signal);
+      if (!hasTimeAfter(0, bounds)) throw error;
     }
   }
+}
+
+function hasTimeAfter(pause: number, { deadline }: Bounds): boolean {
+  return performance.now() + pause + FIRST_PAUSE_MS <= deadline;
 }
