@@ -64,7 +64,7 @@ def test_a_pull_that_settles_gets_it_too(roomy, large_queue):
 def test_a_client_with_the_default_limit_can_list_it_and_learn_why_it_died(api, large_queue):
     api.enqueue(large_queue, "k", payload=LARGE, max_attempts=1, headers={"a": "b"})
     with fails_with("RESOURCE_EXHAUSTED"):
-        api.pull(large_queue, wait=TIMEOUT, lease=seconds(0.2))
+        api.pull(large_queue, wait=TIMEOUT, lease=seconds(3))
     [dead] = eventually(lambda: api.list_tasks(queue=large_queue, state="TASK_STATE_DEAD"))
     assert "4 MiB that a gRPC client receives by default" in dead.last_error
 

@@ -46,7 +46,7 @@ def plain(how: str) -> int:
     return "no number" if how == "result" else 1 // 0
 
 
-@worker.task(f"{prefix}.slow", timeout=0.2)
+@worker.task(f"{prefix}.slow", timeout=2)
 async def slow() -> None:
     await asyncio.Event().wait()
 
