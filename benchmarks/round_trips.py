@@ -3,13 +3,12 @@
 import itertools
 import queue
 import random
-import threading
 import time
-from contextlib import contextmanager
 from statistics import mean, median
 
 import shardq
 from benchmarks.distance import at_a_distance
+from tests.support.workers import running
 
 _STEPS = 10
 
@@ -32,7 +31,7 @@ def round_trips(stage, milliseconds=40, tasks=30):
 
 def _measure(target, tasks, milliseconds):
     keys, started = (f"key-{number}" for number in itertools.count()), queue.Queue()
-    with shardq.Client(target) as client, _worker(client, started):
+    with shardq.Client(target) as client, running(_worker(client, started)):
 
         def to_handler(**options):
             client.enqueue("handled", key=next(keys), **options)
@@ -64,7 +63,6 @@ def _measure(target, tasks, milliseconds):
         return times
 
 
-@contextmanager
 def _worker(client, started):
     worker = shardq.Worker(client)
 
@@ -81,10 +79,4 @@ def _worker(client, started):
         for _ in range(_STEPS):
             await flow.run(step)
 
-    thread = threading.Thread(target=worker.run)
-    thread.start()
-    try:
-        yield
-    finally:
-        worker.stop()
-        thread.join()
+    return worker

@@ -1,8 +1,5 @@
 """What the parts of a recording share."""
 
-import threading
-from contextlib import contextmanager
-
 from google.protobuf.json_format import MessageToDict
 
 from tests.support.stubs import seconds
@@ -22,14 +19,3 @@ def tasks_in(api, queues):
 
 def settings_of(api, queues):
     return [api.call("GetQueue", name=queue).queue for queue in queues]
-
-
-@contextmanager
-def running(worker):
-    thread = threading.Thread(target=worker.run)
-    thread.start()
-    try:
-        yield
-    finally:
-        worker.stop()
-        thread.join()

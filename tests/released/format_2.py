@@ -4,9 +4,10 @@ from contextlib import contextmanager
 
 import shardq
 from shardq.v1.task_service_pb2 import ListStepsRequest
-from tests.released.common import DECADES, as_json, running, settings_of, tasks_in
+from tests.released.common import DECADES, as_json, settings_of, tasks_in
 from tests.support.stubs import seconds
 from tests.support.waiting import eventually
+from tests.support.workers import running
 
 NAME = "format_2"
 QUEUES = ["tenants", "attempts", "flow", "flow.double", "flow.outside"]

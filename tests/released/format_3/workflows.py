@@ -8,8 +8,9 @@ from pydantic import BaseModel, BeforeValidator, PlainSerializer
 
 import shardq
 from shardq.v1.task_service_pb2 import ListStepsRequest
-from tests.released.common import DECADES, as_json, running, tasks_in
+from tests.released.common import DECADES, as_json, tasks_in
 from tests.support.waiting import eventually
+from tests.support.workers import running
 
 NAME = "format_3.workflows"
 PARENTS = ["trip", "leg", "saga", "errand", "account", "provision"]
