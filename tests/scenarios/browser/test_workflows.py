@@ -76,6 +76,22 @@ def test_a_signal_is_chosen_checked_and_shown(api, queue, page, order, screensho
     expect(page.locator("tbody pre")).to_have_text(['"looks fine"', "81"])
 
 
+def test_a_signals_choices_arrive_in_a_question_that_was_opened_between_turns(api, queue, page):
+    api.enqueue(queue, "k")
+    spawn(api, queue, [], until_events=1, signals=["start"])
+    api.signal(queue, "k", name="start")
+    page.goto(f"/task?queue={queue}&key=k")
+    question = ask(page, "Signal")
+    expect(question).to_contain_text("It waits for no signal")
+    question.get_by_label("Data").fill("81")
+
+    spawn(api, queue, [], until_events=2, signals=["reject", "approve"])
+    question.get_by_label("approve").check()
+    button(question, "Send the signal").click()
+    expect(page.locator(".card").last).to_contain_text("approve")
+    expect(page.locator(".card pre")).to_have_text(["81"])
+
+
 def test_a_reset_lists_what_may_run_again_and_runs_it_once(page, order):
     page.locator(".card").last.get_by_role("link", name="Reset to here…").click()
     expect(page.locator("#again")).to_contain_text("1 step that succeeded")

@@ -54,12 +54,20 @@ function endOutage(note) {
   note.textContent = "The cluster answers again. Check whether your last action was done, and if not, send it again.";
 }
 
+// An open question holds still, but for a part that had nothing to offer yet.
+function settle(fresh) {
+  for (const part of page.querySelectorAll(".ask[open] [data-unsettled]")) {
+    const newer = fresh.getElementById(part.id);
+    if (newer) patch(part, newer.cloneNode(true));
+  }
+}
+
 async function refresh() {
   const actionsBefore = actions;
   const response = await fetch(page.dataset.address, { signal: AbortSignal.timeout(PATIENCE_MS) });
   const fresh = await parse(response);
-  // An action's answer is newer than this one.
-  if (actions !== actionsBefore) return;
+  // An action's answer is newer than this one, or the page has been frozen meanwhile.
+  if (actions !== actionsBefore || !isOn()) return;
   if (leadsToLogin(response) && main.querySelector("form[method=post][data-edited]")) {
     return report("your login has ended. ", loginLink(), " to keep what you typed.");
   }
@@ -77,6 +85,7 @@ async function refresh() {
     document.title = fresh.title;
     if (states() !== before) dropNotice();
   }
+  settle(fresh);
   if (outageNote() && response.ok && !fresh.getElementById("missing")) endOutage(outageNote());
   record(fresh);
   report();
