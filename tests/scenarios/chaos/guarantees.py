@@ -9,6 +9,7 @@ from math import inf
 
 from tests.scenarios.chaos import queues
 from tests.scenarios.chaos.features import FEATURES
+from tests.scenarios.chaos.features.workflows import STEPS, UNRETAINED
 from tests.scenarios.chaos.history import SECOND, grouped
 from tests.scenarios.chaos.idle_wait import no_idle_wait
 
@@ -59,6 +60,9 @@ def _enqueues_last(history, undone):
         elif task:
             taken = [call for call in answered if call.outcome != "DUPLICATE"]
             possible = taken[-1:] + [call for call in calls if not call.outcome]
+            if not possible and calls[0].sdk and history.may_have_met_the_release(calls[0]):
+                # The release drops request ids, so an SDK's own retry is a duplicate there.
+                possible = calls[:1]
             if task.payload not in [call.payload for call in possible]:
                 yield f"{identity} has the payload {task.payload!r}, which is not the latest"
 
@@ -166,7 +170,8 @@ def unique_ids(history):
     for task in history.of("delivery") + history.of("stored"):
         named[task.id].append(task)
     for id, tasks in named.items():
-        identities = {task.identity for task in tasks}
+        # A step that was delivered and then cancelled is known by both names of its queue.
+        identities = {(STEPS if e.queue == UNRETAINED else e.queue, *e.identity[1:]) for e in tasks}
         if len(identities) > 1 and not _is_one_step_started_again(tasks):
             yield f"the id {id} was given to each of {sorted(identities)}"
         # The release kept the id of a coalesced task, and a restore forgets that it was delivered.

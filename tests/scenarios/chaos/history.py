@@ -132,6 +132,14 @@ class History:
         """From this instant, no broker of the release has served."""
         return min((note.start for note in self.of("upgraded")), default=inf)
 
+    def may_have_met_the_release(self, call):
+        """Whether a router or a broker of the release was running at some time during the call."""
+        versions = [note for note in self.of("version") if note.start < call.end]
+        at_start = {note.router: note for note in versions if note.start < call.start}
+        meanwhile = [note for note in versions if note.start >= call.start]
+        has_old_router = any(note.released for note in [*at_start.values(), *meanwhile])
+        return has_old_router or (bool(versions) and call.start < self.upgraded)
+
     def count_completions(self, since, until=inf):
         completions = self.of("settle", action="complete", outcome="APPLIED")
         return sum(since <= complete.start <= until for complete in completions)

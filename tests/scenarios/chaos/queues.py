@@ -8,7 +8,7 @@ FUTURE = "future"
 GROUPED = "grouped"
 ENSURED, COALESCED, REPLACED = REPEATED = "ensured", "coalesced", "replaced"
 BULK = "bulk"
-# Each has a single worker, so no other can hide that one has stalled.
+# For probes alone. Each has a single worker, so no other can hide that one has stalled.
 ONLY_FOR = {"pull": "pulled", "subscribe": "pushed", "typescript": "typescript"}
 
 # How many tasks a worker has room for.

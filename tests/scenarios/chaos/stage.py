@@ -35,7 +35,8 @@ class TypeScriptProgram(Node):
             "folder": str(history),
             "target": ",".join(routers),
             "own": queues.ONLY_FOR["typescript"],
-            "shared": [queues.PLAIN, queues.GROUPED],
+            "plain": queues.PLAIN,
+            "grouped": queues.GROUPED,
             "window": queues.WINDOW,
             "lease": queues.LEASE,
         }
@@ -117,9 +118,15 @@ class Stage:
             python = release.released_python()
             for node in self.cluster.nodes:
                 release.use_release(node)
+            for router in self.cluster.routers:
+                self.note_version(router)
         for node in self.nodes:
             node.start()
         self.cluster.init(python=python, env={**os.environ, "SHARD_POSTGRES": self.postgres.dsn})
+
+    def note_version(self, router):
+        """Call it while the router is stopped."""
+        self.recorder.note("version", router=router.address, released=release.is_released(router))
 
     def restart_refused(self):
         """Starts again the nodes that had good reason to exit, as a platform would."""

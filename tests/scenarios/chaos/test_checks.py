@@ -146,7 +146,20 @@ def cancel_in_group(at):
     return event("cancel", at, queue=HELD, group="g", key="doomed")
 
 
+def router(at, released):
+    return event("version", at, router="r", released=released)
+
+
+RETRIED = [enqueue(1, "DUPLICATE", sdk="typescript", end=1.5), *RUN[1:]]
+
 GOOD = {
+    "an SDK's retry through a router of the release": [UPGRADED, router(0, True), *RETRIED],
+    "an SDK's retry on a broker of the release": [router(0, False), event("upgraded", 4), *RETRIED],
+    "a step that was delivered and then cancelled": [
+        delivery(queue=workflows.UNRETAINED, id="1"),
+        stored("CANCELLED", queue=workflows.STEPS, id="1"),
+        event("cancel", 3, queue=workflows.STEPS, key="k"),
+    ],
     "a death with its notice": [
         *(delivery(queue=DYING, id="7"), settle(action="fail", permanent=True)),
         *(DEATH, notice("n1")),
@@ -214,6 +227,11 @@ BAD = {
     "Held groups: not held": [PASSING],
     "Held groups: before the cancel": [PASSING, cancel_in_group(3)],
     "Durable: lost": [enqueue()],
+    "Durable: a duplicate of nothing": RETRIED,
+    "Durable: a duplicate of nothing, between routers of the release": [
+        *(UPGRADED, router(0, True), router(0.5, False), *RETRIED, router(2, True)),
+    ],
+    "Unique ids: in two queues": [delivery(id="1"), stored(queue=workflows.STEPS, id="1")],
     "Durable: lost from before the dump": [enqueue(), restore(1.5, 2)],
     "Durable: lost after the restore": [enqueue(3), restore(1.5, 2)],
     "Durable: lost on a shard that was not restored": [enqueue(), restore(0.5, 2, "other")],

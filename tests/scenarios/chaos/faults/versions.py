@@ -20,7 +20,9 @@ def _upgrade_broker(stage, random):
 def _switch_router(stage, random):
     node = pick(stage.cluster.routers, random)
     node.kill()
-    (release.use_current if release.is_released(node) else release.use_release)(node).start()
+    (release.use_current if release.is_released(node) else release.use_release)(node)
+    stage.note_version(node)
+    node.start()
     yield f"{node.log.stem} to the {'release' if release.is_released(node) else 'current version'}"
 
 

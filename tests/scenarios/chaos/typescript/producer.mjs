@@ -5,8 +5,8 @@ import { begin, now, terms } from "./history.mjs";
 
 // Longer than some faults and shorter than others, so that calls are repeated and do time out.
 const client = new shardq.Client({ target: terms.target, timeout: "6s" });
-const own = shardq.task(terms.own, { input: shardq.bytes });
-const names = (key) => ({ queue: terms.own, group: "", key });
+const plain = shardq.task(terms.plain, { input: shardq.bytes });
+const names = (key) => ({ queue: terms.plain, group: "", key });
 
 async function record(kind, facts, call, refusals = []) {
   const end = begin(kind, facts);
@@ -22,12 +22,12 @@ async function record(kind, facts, call, refusals = []) {
 
 function enqueue(key, delay) {
   const facts = { ...names(key), payload: key, mode: "KEEP", priority: 0, due: now() + delay * 1000 };
-  const call = async () => (await client.enqueue(own, Buffer.from(key), { key, delay })).outcome;
+  const call = async () => (await client.enqueue(plain, Buffer.from(key), { key, delay })).outcome;
   return record("enqueue", facts, call);
 }
 
 function cancel(key) {
-  const call = async () => (await client.cancel(own, key)).state;
+  const call = async () => (await client.cancel(plain, key)).state;
   // A node of the previous release does not take a cancel's request id.
   return record("cancel", names(key), call, ["NOT_FOUND", "UPGRADE_NEEDED"]);
 }

@@ -40,7 +40,7 @@ async function handle(input, task) {
 }
 
 const worker = new shardq.Worker(new shardq.Client(terms.target));
-for (const queue of [terms.own, ...terms.shared]) {
+for (const queue of [terms.own, terms.plain, terms.grouped]) {
   const definition = shardq.task(queue, { input: shardq.bytes, output: shardq.bytes });
   worker.handle(definition, { concurrency: terms.window, lease: terms.lease / 1000 }, handle);
 }
