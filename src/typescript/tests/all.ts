@@ -3,6 +3,7 @@ import "./values.js";
 import "./client.js";
 import "./bounds.js";
 import "./retries.js";
+import "./closing.js";
 import "./worker.js";
 import "./interruptions.js";
 import "./output.js";

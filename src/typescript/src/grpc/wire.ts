@@ -106,7 +106,8 @@ export class Wire {
     for (const call of this.#calls) {
       call.end({ code: "UNAVAILABLE", message, refused: !call.hasBegun });
     }
-    this.#session.destroy();
+    // This may run inside a read of the session, where Node would free a stream that is in use.
+    setImmediate(() => this.#session.destroy());
   }
 
   #lose(cause: string): void {
@@ -153,7 +154,7 @@ export class Wire {
     check.send(HEALTH_REQUEST, true);
     this.#begin(check);
     await check.ended;
-    if (!this.#isGreeted || this.#session.destroyed) return;
+    if (!this.#isGreeted || this.hasFailed || this.#session.destroyed) return;
     // Any other answer will do, since a proxy may not pass health checks on.
     this.isNotServing = NOT_SERVING.equals(check.take() ?? HEALTH_REQUEST);
     if (!this.isNotServing) this.#open();
