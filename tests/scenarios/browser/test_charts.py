@@ -5,6 +5,7 @@ import time
 from playwright.sync_api import expect
 
 from tests.broker.reports.history.planting import figures, plant
+from tests.router.console.scenes import kill
 
 
 def a_day(now):
@@ -72,3 +73,38 @@ def test_a_count_that_stopped_early_is_a_bound_in_the_charts_key(api, queue, pag
     expect(page.locator("[data-measure=due]")).to_have_text("due ≥ 3")
     expect(page.locator("[data-measure=pending]")).to_have_text("pending 3")
     page.unroute_all(behavior="wait")
+
+
+def test_an_event_at_the_turn_of_a_minute_is_counted_once(api, queue, page):
+    turn = int(time.time()) // 60 * 60
+
+    def minute(end, failed):
+        levels = dict.fromkeys(["enqueued", "completed", "pending", "due", "leased", "age"], 0)
+        return [end * 1000, {**levels, "failed": failed, "peak": 0}]
+
+    # The cluster's own minutes cannot be made to turn between two refreshes.
+    answers = {
+        turn - 2: {"minutes": [], "running": minute(turn, 5)},
+        turn + 4: {"minutes": [], "running": minute(turn + 60, 0)},
+        turn + 10: {"minutes": [minute(turn, 6)], "running": minute(turn + 60, 0)},
+    }
+
+    def answer(route):
+        now = page.evaluate("Date.now()")
+        route.fulfill(json={"now": now, **answers[now // 1000]})
+
+    api.enqueue(queue, delay={"seconds": 3600})
+    page.route("**/history?*", answer)
+    page.clock.set_fixed_time(turn - 2)
+    page.goto(f"/queue?name={queue}")
+    failed = page.locator("[data-measure=failed] b")
+    expect(failed).to_have_text("5")
+
+    # The minute has ended, but is not yet recorded.
+    with page.expect_response("**/history?*"):
+        page.clock.set_fixed_time(turn + 4)
+    kill(api, queue, 1, "no")
+    expect(page.locator("#counts .red")).to_have_text("1")
+    expect(failed).to_have_text("5")
+    page.clock.set_fixed_time(turn + 10)
+    expect(failed).to_have_text("6")

@@ -9,15 +9,15 @@ const PATIENCE_MS = 15_000;
 const OVERLAP_MINUTES = 3;
 
 // `minutes` has each minute's figures, or null if it is unknown, by its end on the router's clock.
-// `running` has the same for the minute under way. `offset` turns that clock into the browser's.
-let held = { subject: "", minutes: new Map() };
+// `running` has the same, so far, for minutes that are not yet recorded. `offset` turns that clock into the browser's.
+let held = { subject: "", minutes: new Map(), running: new Map() };
 
 export const historyProblem = () => held.problem ?? "";
 
 // Resolves to whether anything may have changed.
 export async function loadHistory(queues, spanMs) {
   const subject = `${spanMs} ${queues}`;
-  if (held.subject !== subject) held = { subject, minutes: new Map() };
+  if (held.subject !== subject) held = { subject, minutes: new Map(), running: new Map() };
   const mine = held;
   const now = Date.now();
   if (now - mine.askedAt < ASK_EVERY_MS) return false;
@@ -31,8 +31,11 @@ export async function loadHistory(queues, spanMs) {
     mine.problem = answer.problem;
     if (answer.problem) return true;
     [mine.loadedAt, mine.offset] = [now, Date.now() - answer.now];
-    mine.running = new Map([answer.running]);
-    for (const [end, figures] of answer.minutes) mine.minutes.set(end, figures);
+    mine.running.set(...answer.running);
+    for (const [end, figures] of answer.minutes) {
+      mine.minutes.set(end, figures);
+      mine.running.delete(end);
+    }
     for (const end of mine.minutes.keys()) if (end < answer.now - spanMs) mine.minutes.delete(end);
   } catch {
     mine.problem = "the router does not answer";
@@ -51,9 +54,11 @@ function byTheMinute(points, measure) {
   const isEvents = EVENTS.includes(measure);
   if (!isEvents && measure !== "peak") return points;
   return [...Map.groupBy(points, ({ at }) => minuteOf(at))].flatMap(([end, some]) => {
-    const told = held.running?.get(end)?.[measure];
+    const told = held.running.get(end)?.[measure];
     if (told === undefined && some.every(({ value }) => value === null)) return some;
-    const watched = isEvents ? [some.reduce((sum, { count = 0 }) => sum + count, 0)] : some.map(({ value }) => value);
+    // A minute's first sample reaches back into the one before, whose events the cluster may have counted.
+    const own = some.slice(held.minutes.get(end - MINUTE_MS) || held.running.get(end - MINUTE_MS) ? 1 : 0);
+    const watched = isEvents ? [own.reduce((sum, { count = 0 }) => sum + count, 0)] : some.map(({ value }) => value);
     const value = Math.max(told ?? 0, ...watched);
     return some.map((point) => ({ ...point, value, count: point === some.at(-1) ? value : 0 }));
   });
