@@ -3,9 +3,11 @@
 import pytest
 from playwright.sync_api import expect
 
+from shardq.v1.admin_service_pb2 import OPERATION_STATE_STOPPED
 from tests.router.console.scenes import failed_chain, kill, spawn, task_step
 from tests.scenarios.browser.controls import ask, button
 from tests.support.stubs import fails_with, seconds, settlement
+from tests.support.waiting import eventually
 
 
 def test_a_cancel_says_when_the_task_is_erased(api, queue, page):
@@ -60,8 +62,12 @@ def test_a_revival_counts_the_steps_that_run_again(api, queue, page):
 
 @pytest.mark.timeout(400)
 def test_only_a_count_that_has_reached_its_end_can_be_confirmed(crowded, open_page):
-    count = crowded.api.call("DeleteTasks", filter={"queue": "orders"}, dry_run=True).operation
-    crowded.api.call("StopOperation", id=count.id)
+    def stopped_early():
+        begun = crowded.api.call("DeleteTasks", filter={"queue": "orders"}, dry_run=True).operation
+        crowded.api.call("StopOperation", id=begun.id)
+        return crowded.api.finished(begun).state == OPERATION_STATE_STOPPED and begun
+
+    count = eventually(stopped_early, 120)
     page = open_page(crowded.http)
     page.goto(f"/operation?id={count.id}")
     expect(button(page, "Count again")).to_be_visible()

@@ -48,7 +48,8 @@ def test_a_flooding_tenant_is_found_paused_and_limited(api, queue, page):
     expect(first).to_contain_text("flood")
     button(first, "Pause").click()
     expect(first.locator(".badge")).to_have_text("paused")
-    assert {task.tenant for task in api.pull(queue, 50)} == {"quiet"}
+    assert {task.tenant for task in api.pull_exactly(queue, 2, lease=seconds(3600))} == {"quiet"}
+    assert not api.pull(queue, 50)
 
     first.get_by_role("link", name="flood").click()
     page.get_by_label("Max leased").fill("3")
@@ -105,4 +106,5 @@ def test_a_task_is_enqueued_by_hand(api, queue, page):
     page.get_by_label("Payload").fill('{\n"order": 81}')
     button(page, "Enqueue").dblclick()
     expect(page.get_by_role("status")).to_have_text("The task was enqueued.")
-    assert [task.payload for task in api.pull(queue, 5)] == [b'{\n"order": 81}']
+    assert api.stats(queue).pending == 1
+    assert api.pull_one(queue).payload == b'{\n"order": 81}'

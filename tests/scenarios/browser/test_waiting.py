@@ -4,9 +4,12 @@ import pytest
 from playwright.sync_api import expect
 
 import shardq
+from shardq_cluster.config.placement import wanted_owners
+from shardq_cluster.format.identity import slot_for
 from shardq_cluster.security.tokens import digest_of
 from tests.router.access.files import SECRET
 from tests.router.console.scenes import HTML, spawn, task_step
+from tests.router.console.visitor import Visitor
 from tests.scenarios.browser.controls import button, log_in
 from tests.scenarios.browser.test_looks import OUT_OF_REACH, SCREENS
 from tests.sdk.conftest import client, gate, start, worker
@@ -47,7 +50,7 @@ def test_the_links_lead_from_a_stuck_workflow_to_each_way_out(api, queue, page, 
         expect(reasons).to_have_text(["steps", reason])
         follow(page, way)
         button(page, "Resume").click()
-        expect(page.locator("#notice")).to_contain_text("resumed")
+        expect(button(page, "Pause")).to_be_visible()
         page.goto(address)
     expect(reasons).to_have_text(["steps", "group", "dead"])
     expect(page.locator("#why")).to_contain_text(HTML)
@@ -93,21 +96,25 @@ def test_a_workers_task_is_found_behind_350_000_others(crowded, open_page):
     task = crowded.api.pull_one("reports", worker="host-2:388", lease=seconds(600))
     page = open_page(crowded.http)
     page.goto("/worker?name=host-2:388")
-    assert page.locator("tbody a.name").all_text_contents() == ["annual"]
+    expect(page.locator("tbody a.name")).to_have_text(["annual"])
     crowded.api.settle(task)
 
 
-def test_run_now_leaves_the_first_of_501_due_tasks_first(api, queue, page, worker, start):
+def test_run_now_leaves_the_first_of_501_due_tasks_first(cluster, api, queue, page, worker, start):
     ran = []
     worker.handler(queue, concurrency=1)(lambda task: ran.append(task.key))
     api.enqueue(queue, "first")
-    api.fill(queue, 500)
+    # Only one shard's tasks have an order.
+    owners = wanted_owners(dict.fromkeys(cluster.brokers, 1))
+    keys = [
+        key for key in map(str, range(3000)) if owners[slot_for(key)] == owners[slot_for("first")]
+    ]
+    api.enqueue_all([{"queue": queue, "key": key} for key in keys[:500]])
     page.goto(f"/task?queue={queue}&key=first")
     button(page, "Run now").click()
     expect(page.locator("#notice")).to_have_text("The task was already due, so it keeps its place.")
     start(worker)
-    # Each of the three shards gives its oldest first.
-    assert "first" in eventually(lambda: len(ran) > 100 and ran[:100])
+    assert eventually(lambda: ran)[0] == "first"
 
 
 def test_a_worker_leads_to_its_tasks_and_their_progress(api, queue, page, client, start, gate):
@@ -173,8 +180,9 @@ def test_a_token_that_reads_sees_as_far_as_its_queues(make_cluster, open_page, s
     stuck_shop(cluster.api)
     cluster.extra += f"[[tokens]]\nname = 'r'\nsha256 = '{digest_of('r')}'\nread = ['shop.*']\n"
     cluster.write_config()
+    eventually(lambda: Visitor(cluster.http).get("/").address.startswith("/login"))
     page = open_page(cluster.http)
-    eventually(lambda: "/login" in page.goto("/").url)
+    page.goto("/")
     log_in(page, "r")
     pages = {
         "workflow": ("/task?queue=shop.order&key=order-81", "'refund-17' is dead (card declined)"),

@@ -92,7 +92,7 @@ def test_a_signals_choices_arrive_in_a_question_that_was_opened_between_turns(ap
     expect(page.locator(".card pre")).to_have_text(["81"])
 
 
-def test_a_reset_lists_what_may_run_again_and_runs_it_once(page, order):
+def test_a_reset_lists_what_may_run_again_and_runs_it_once(api, queue, page, order):
     page.locator(".card").last.get_by_role("link", name="Reset to here…").click()
     expect(page.locator("#again")).to_contain_text("1 step that succeeded")
     expect(page.locator("tbody a.name")).to_contain_text(["ship"])
@@ -100,8 +100,11 @@ def test_a_reset_lists_what_may_run_again_and_runs_it_once(page, order):
     stale.goto(page.url)
     assert order == ["charge", "ship"]
 
+    # The notice goes as soon as the workflow moves on.
+    api.configure(queue, paused=True)
     button(page, "Reset the workflow").click()
     expect(page.get_by_role("status")).to_have_text("The workflow was reset.")
+    api.configure(queue, paused=False)
     eventually(lambda: len(order) == 3)
     with stale.expect_response(lambda answer: answer.request.method == "POST"):
         button(stale, "Reset the workflow").click()
