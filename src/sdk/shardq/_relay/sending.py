@@ -1,7 +1,7 @@
 """Sends rows to the cluster, and says what became of each."""
 
 import enum
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from shardq import errors
@@ -125,23 +125,22 @@ async def _try(
         # Only a result can say that there is no such task. A proxy's NOT_FOUND is about the path.
         reason = "" if isinstance(error, errors.NotFound) else error.reason
         return dict.fromkeys(rows, _answer_of_refusal(reason, str(error) or type(error).__name__))
-    answers = dict(zip(rows, _answers_in(response), strict=True))
-    for row, answer in answers.items():
-        if answer.fate is Fate.DROPPED and row.action == "signal":
-            # The row is the only copy of its data.
-            answers[row] = Answer(Fate.REFUSED, answer.message)
-    return answers
+    return {
+        row: _answer_to(row, result) for row, result in zip(rows, response.results, strict=True)
+    }
 
 
 def _halves(rows: list[Row]) -> list[list[Row]]:
     return [rows[: len(rows) // 2], rows[len(rows) // 2 :]]
 
 
-def _answers_in(response: Any) -> Iterable[Answer]:
-    return [
-        _answer_of_refusal(each.reason, each.error) if each.error or each.reason else _FORWARDED
-        for each in response.results
-    ]
+def _answer_to(row: Row, result: Any) -> Answer:
+    if not (result.error or result.reason):
+        return _FORWARDED
+    if result.reason == Reason.NOT_FOUND and row.action == "signal":
+        # The row is the only copy of its data.
+        return Answer(Fate.REFUSED, result.error)
+    return _answer_of_refusal(result.reason, result.error)
 
 
 def _answer_of_refusal(reason: str, message: str) -> Answer:
