@@ -51,6 +51,7 @@ def test_a_revival_counts_the_steps_that_run_again(api, queue, page):
     api.settle(api.pull_one(queue), "fail", permanent=True)
     page.goto(f"/task?queue={queue}&key=k")
     expect(ask(page, "Revive")).to_contain_text("kept (3). Those that failed or were cancelled (2)")
+    expect(page.locator(".ask[open]")).not_to_contain_text("do not retry")
     button(page, "Revive the workflow").click()
     expect(page.get_by_role("status")).to_have_text("The task was revived.")
 
@@ -97,6 +98,7 @@ def test_a_tenant_shows_its_breaker_and_is_reset(api, queue, page, screenshots):
     page.goto(f"/tenants?queue={queue}")
     page.get_by_role("link", name="breaker", exact=True).click()
     expect(page.locator("#breaker")).to_contain_text("its breaker holds them back")
+    expect(page.get_by_label("Failure ratio")).to_have_attribute("placeholder", "0.5 when on")
 
     expect(ask(page, "Reset")).to_contain_text("It loses 2 settings of its own")
     page.screenshot(path=screenshots / "tenant-reset-question.png")

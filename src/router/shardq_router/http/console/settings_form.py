@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 
 from shardq.protocol.settings import OFF, is_off, parse_duration_setting
 from shardq.protocol.sizes import exact_size
-from shardq.v1.admin_service_pb2 import Queue, TenantLimits
+from shardq.v1.admin_service_pb2 import Breaker, Queue, TenantLimits
 from shardq_cluster.errors import Invalid, InvalidField, quoted
 from shardq_cluster.values.queue_settings import with_defaults
 from shardq_router.http.console import inputs, wording
@@ -175,12 +175,18 @@ def _tenant_limits(prefix: str) -> list[Setting]:
 
 
 def _breaker(prefix: str) -> list[Setting]:
+    defaults = with_defaults(Queue(breaker=Breaker())).breaker
+
+    def option(name: str, label: str, kind: str) -> Setting:
+        hint = f"{_KINDS[kind][0](getattr(defaults, name))} when on"
+        return Setting(f"{prefix}.{name}", label, kind, hint, zero="default")
+
     return [
-        Setting(f"{prefix}.failure_ratio", "Failure ratio, up to 1", "number", zero="default"),
-        Setting(f"{prefix}.min_attempts", "Min attempts", "count", zero="default"),
-        Setting(f"{prefix}.window", "Window", "span", zero="default"),
-        Setting(f"{prefix}.open_for", "Open for", "span", zero="default"),
-        Setting(f"{prefix}.ramp", "Ramp", "span", zero="default"),
+        option("failure_ratio", "Failure ratio, up to 1", "number"),
+        option("min_attempts", "Min attempts", "count"),
+        option("window", "Window", "span"),
+        option("open_for", "Open for", "span"),
+        option("ramp", "Ramp", "span"),
     ]
 
 
