@@ -9,7 +9,8 @@ const PATIENCE_MS = 15_000;
 const OVERLAP_MINUTES = 3;
 
 // `minutes` has each minute's figures, or null if it is unknown, by its end on the router's clock.
-// `running` has the same, so far, for minutes that are not yet recorded. `offset` turns that clock into the browser's.
+// `running` has the same, so far, for minutes that are not yet recorded.
+// `offset` turns that clock into the browser's.
 let held = { subject: "", minutes: new Map(), running: new Map() };
 
 export const historyProblem = () => held.problem ?? "";
